@@ -1,0 +1,1 @@
+"""What a student did: the event contract, studies, the 142 features, log readers and the warehouse."""

@@ -1,0 +1,138 @@
+"""A study: the tutor's content, constraints, arms, reward and retraining schedule, from one TOML file."""
+
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zlib import crc32
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from features.errors import UserError, describe
+from features.events import ACTIONS, DEFAULT_STUDY, Action, Count, Name, Number, StudyName
+
+SKILL_SLOTS = 6
+ProblemAction = Literal["WE", "PS", "FWE"]
+Actions = Annotated[tuple[Action, ...], Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Skill(Section):
+    principle: Name | None = None
+    difficulty: Number | None = None
+
+
+class Problem(Section):
+    skills: tuple[Name, ...] = ()
+    curriculum_level: Name | None = None
+    difficulty: Number | None = None
+    category: Count | None = None
+    n_steps: Count | None = None
+    last_in_level: bool | None = None
+    allowed: Annotated[tuple[ProblemAction, ...], Field(min_length=1)] | None = None
+
+
+class Constraints(Section):
+    actions: Actions = ACTIONS["problem"] + ACTIONS["step"]
+    last_in_level: ProblemAction | None = None
+    without_consent: Actions = ("PS", "elicit")
+
+
+class Arm(Section):
+    policy: Literal["model", "random", "expert", "student_choice", "student_choice_critical"] = "model"
+    model: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "champion"
+    """An alias, or a version number to pin."""
+    mode: Literal["full", "critical_optimal", "critical_suboptimal"] | None = None
+    """Left out, the model acts as it was trained to."""
+    share: Positive = 1
+    explanations: Literal["off", "simple", "personalised"] = "off"
+
+    @property
+    def needs_model(self) -> bool:
+        return self.policy in ("model", "student_choice_critical")
+
+
+class Serving(Section):
+    exploration: Share = 0.1
+    """The share of a model's decisions drawn at random, so that the next corpus is usable."""
+    challenger_share: Share = 0
+    shadow: bool = False
+    """Record what the challenger would have done, without showing it."""
+
+
+class Reward(Section):
+    outcome: Literal["auto", "gain", "sqrt_nlg", "nlg"] = "auto"
+    """post - pre; that over sqrt(1 - pre); or over 1 - pre. `auto` is the second where scores are shares."""
+    pretest: Name = "pretest"
+    posttest: Name = "posttest"
+    max_scores: dict[Name, Positive] = {}
+    dropped_after_days: Positive = 30
+
+
+class Schedule(Section):
+    retrain: bool = True
+    min_new_episodes: Annotated[int, Field(ge=1)] = 50
+    every_minutes: Positive = 60
+
+
+class Study(Section):
+    name: StudyName = DEFAULT_STUDY
+    salt: str = ""
+    simulated: bool = False
+    train_on: tuple[StudyName, ...] = ()
+    """Earlier studies whose episodes join this one's corpus. The last with a champion serves until this has one."""
+    assign_by: Literal["student", "class"] = "student"
+    exclude: dict[Name, Name] = {}
+    """Glob pattern of student ids to the reason, such as `"test*" = "test account"`."""
+    skill_slots: Annotated[tuple[Name, ...], Field(max_length=SKILL_SLOTS)] = ()
+    skills: dict[Name, Skill] = {}
+    problems: dict[Name, Problem] = {}
+    constraints: Constraints = Constraints()
+    arms: Annotated[dict[Name, Arm], Field(min_length=1)] = {"main": Arm()}
+    serving: Serving = Serving()
+    messages: dict[str, str] = {}
+    reward: Reward = Reward()
+    schedule: Schedule = Schedule()
+    training: dict[str, Any] = {}
+    """The trainer's settings, which it validates itself."""
+
+    @model_validator(mode="after")
+    def _problems_use_the_studys_actions(self) -> Self:
+        wanted = {f"problems.{name}.allowed": problem.allowed or () for name, problem in self.problems.items()}
+        wanted["constraints.last_in_level"] = (last,) if (last := self.constraints.last_in_level) else ()
+        for key, actions in wanted.items():
+            if unknown := set(actions) - set(self.constraints.actions):
+                raise ValueError(f"{key}: {min(unknown)} is not in constraints.actions; add it there or remove it here")
+        return self
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.simulated or self.name == "demo"
+
+    @cached_property
+    def slots(self) -> tuple[str, ...]:
+        """The principles or skills with features of their own: `skill_slots`, else the first six in `skills`."""
+        listed = dict.fromkeys(skill.principle or name for name, skill in self.skills.items())
+        return self.skill_slots or tuple(listed)[:SKILL_SLOTS]
+
+    def slot_of(self, skill: str | None, principle: str | None) -> int | None:
+        """Where the file names no skills, a hash spreads them over the slots, alike for every student and worker."""
+        if not self.slots:
+            name = principle or skill
+            return crc32(name.encode()) % SKILL_SLOTS if name else None
+        return next((self.slots.index(name) for name in (principle, skill) if name in self.slots), None)
+
+
+def read_study(path: Path) -> Study:
+    """Read a study file. Without a `name`, the study takes the file's."""
+    try:
+        return Study.model_validate({"name": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise UserError(f"{path}: {describe(error)}") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path}: {error}") from None

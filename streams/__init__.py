@@ -1,0 +1,1 @@
+"""The live path: Faust workers, checkpoints, the sink and the HTTP gateway."""

@@ -1,0 +1,39 @@
+"""Settings, from `TUTORLOOP_*` variables."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from features.errors import UserError
+from features.home import Home
+
+Port = Annotated[int, Field(ge=1, le=65_535)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TUTORLOOP_", env_ignore_empty=True, frozen=True)
+
+    home_path: Path = Field(Path(".tutorloop"), validation_alias="TUTORLOOP_HOME")
+    mlflow_uri: str | None = Field(None, validation_alias="MLFLOW_TRACKING_URI")
+    kafka_port: Port = 9092
+    mlflow_port: Port = 5050
+    gateway_port: Port = 8040
+    console_port: Port = 8041
+
+    @property
+    def home(self) -> Home:
+        return Home(self.home_path.expanduser().resolve())
+
+    @property
+    def tracking_uri(self) -> str:
+        return self.mlflow_uri or f"sqlite:///{self.home.folder() / 'mlflow.db'}"
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"TUTORLOOP_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
