@@ -1,6 +1,6 @@
 """A training corpus: finished episodes as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,12 @@ class Decisions:
     parent: NDArray[np.int64]
     """[decision] for a step, the row of its problem-level decision; else -1."""
 
+    def __len__(self) -> int:
+        return len(self.episode)
+
+    def take(self, rows: NDArray[np.bool_]) -> "Decisions":
+        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self) if f.name != "actions"})
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -48,3 +54,24 @@ class Corpus:
     outcome: NDArray[np.float64]
     """[episode] the delayed reward; NaN for a student who dropped out, who is attrition and never a zero."""
     levels: dict[Level, Decisions]
+
+    def __len__(self) -> int:
+        return len(self.student)
+
+    def take(self, episodes: NDArray[np.bool_]) -> "Corpus":
+        """The corpus of these episodes alone, numbered afresh. A level left without decisions goes."""
+        number = np.cumsum(episodes) - 1
+        levels = {name: level.take(episodes[level.episode]) for name, level in self.levels.items()}
+        if "problem" in levels and "step" in levels:
+            row = np.append(np.cumsum(episodes[self.levels["problem"].episode]) - 1, -1)
+            levels["step"] = replace(levels["step"], parent=row[levels["step"].parent])
+        return replace(
+            self,
+            study=self.study[episodes],
+            student=self.student[episodes],
+            pretest=self.pretest[episodes],
+            outcome=self.outcome[episodes],
+            levels={
+                name: replace(level, episode=number[level.episode]) for name, level in levels.items() if len(level)
+            },
+        )
