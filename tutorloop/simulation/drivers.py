@@ -1,0 +1,55 @@
+"""Run a simulated class in process: into a log, or against any function that answers requests."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from tutorloop.simulation.cohort import Cohort
+from tutorloop.simulation.curriculum import Exercise, Step
+from tutorloop.simulation.student import OwnChoice, RawEvent, Reply, Student
+
+Send = Callable[[list[RawEvent]], Iterable[Reply]]
+"""Takes many students' events and answers the requests among them, as `Teacher.send` does."""
+STUDENTS_AT_ONCE = 500
+
+
+def at_random(student: Student, allowed: Sequence[str], exercise: Exercise, step: Step | None) -> tuple[str, float]:
+    return student.rng.choice(allowed), 1 / len(allowed)
+
+
+def mind_reading(student: Student, allowed: Sequence[str], exercise: Exercise, step: Step | None) -> tuple[str, float]:
+    """The best fit for the student's hidden state: a yardstick beyond what events can reveal."""
+    mind = student.mind
+    return max(allowed, key=lambda a: mind.step_fit(a, step.skill) if step else mind.promise(a, exercise)), 1.0
+
+
+def log(cohort: Cohort, choice: OwnChoice = at_random) -> Iterator[RawEvent]:
+    """The events of a tutor that makes its own choices, one student after another."""
+    for number in range(cohort.students):
+        yield from next(Student(cohort, number, choice).attend())
+
+
+def teach(cohort: Cohort, send: Send) -> list[Student]:
+    """Run the class to its end, with every decision asked of `send`."""
+    students = [Student(cohort, number) for number in range(cohort.students)]
+    for first in range(0, len(students), STUDENTS_AT_ONCE):
+        dialogues = {student.name: student.attend() for student in students[first : first + STUDENTS_AT_ONCE]}
+        events = [event for dialogue in dialogues.values() for event in next(dialogue)]
+        while events:
+            events = [event for reply in send(events) for event in dialogues[reply["student"]].send(reply)]
+    return students
+
+
+def true_gain(cohort: Cohort, send: Send | None = None, choice: OwnChoice = at_random) -> float:
+    """The mean gain without test noise or dropout, under `send` if given, else under the tutor's own `choice`.
+
+    The same cohort holds the same students under any policy, so differences are far more exact than the means.
+    """
+    everyone = replace(cohort, dropout=0)
+    if send:
+        students = teach(everyone, send)
+    else:
+        students = [Student(everyone, number, choice) for number in range(cohort.students)]
+        for student in students:
+            next(student.attend())
+    return fmean(student.true_gain for student in students if student.true_gain is not None)
