@@ -23,6 +23,8 @@ class Cohort:
     dropout: float = 0.1
     """About this share leaves before the post-test; more, where teaching frustrates them."""
     study: Study = field(default_factory=simulated_study)
+    arm: str | None = None
+    """Enrols the whole class in this arm. Left out, the roster or the study's hash decides."""
     start: datetime = datetime(2025, 9, 1, 9, tzinfo=UTC)
     """Students' own clocks run from here, for at most 12 days."""
 

@@ -46,6 +46,8 @@ class Student:
     def attend(self) -> Dialogue:
         """Yields lists of events. Each but the last ends in a decision request, and wants the reply sent in."""
         before = self.mind.expected_score()
+        if self.cohort.arm:
+            self._emit("enrol", arm=self.cohort.arm)
         self._sit_pretest()
         breaks = self._fate.sample(range(1, len(EXERCISES)), self._fate.randint(1, 3))
         for position, exercise in enumerate(EXERCISES):
