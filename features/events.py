@@ -35,6 +35,9 @@ class Envelope(TypedDict):
 
 class InProblem(Envelope):
     problem: NotRequired[Annotated[Name | None, Field(description="The current problem when left out.")]]
+    problem_view: NotRequired[
+        Annotated[Count | None, Field(description="Which visit to the problem this is. It moves no feature.")]
+    ]
 
 
 class ProblemFacts(TypedDict, total=False):

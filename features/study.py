@@ -1,21 +1,27 @@
 """A study: the tutor's content, constraints, arms, reward and retraining schedule, from one TOML file."""
 
 import tomllib
-from functools import cached_property
+from bisect import bisect_right
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from zlib import crc32
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from xxhash import xxh3_64_intdigest
 
+from features.catalogue import SKILL_SLOTS
 from features.errors import UserError, describe
 from features.events import ACTIONS, DEFAULT_STUDY, Action, Count, Name, Number, StudyName
+from features.messages import check_messages
 
-SKILL_SLOTS = 6
 ProblemAction = Literal["WE", "PS", "FWE"]
 Actions = Annotated[tuple[Action, ...], Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def uniform(text: str) -> float:
+    return (xxh3_64_intdigest(text.encode()) >> 11) / 2**53
 
 
 class Section(BaseModel):
@@ -66,8 +72,8 @@ class Serving(Section):
 
 
 class Reward(Section):
-    outcome: Literal["auto", "gain", "sqrt_nlg", "nlg"] = "auto"
-    """post - pre; that over sqrt(1 - pre); or over 1 - pre. `auto` is the second where scores are shares."""
+    outcome: Literal["auto", "gain", "sqrt_nlg", "nlg", "posttest"] = "auto"
+    """post - pre; that over sqrt(1 - pre); that over 1 - pre; or post alone. `auto` is the second, on shares."""
     pretest: Name = "pretest"
     posttest: Name = "posttest"
     max_scores: dict[Name, Positive] = {}
@@ -78,6 +84,13 @@ class Schedule(Section):
     retrain: bool = True
     min_new_episodes: Annotated[int, Field(ge=1)] = 50
     every_minutes: Positive = 60
+
+
+class Report(Section):
+    control: Name | None = None
+    """The arm that the others are compared with. Left out, all pairs are compared."""
+    equivalence_d: Positive = 0.3
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
 
 
 class Study(Section):
@@ -95,9 +108,10 @@ class Study(Section):
     constraints: Constraints = Constraints()
     arms: Annotated[dict[Name, Arm], Field(min_length=1)] = {"main": Arm()}
     serving: Serving = Serving()
-    messages: dict[str, str] = {}
+    messages: Annotated[dict[str, str], AfterValidator(check_messages)] = {}
     reward: Reward = Reward()
     schedule: Schedule = Schedule()
+    report: Report = Report()
     training: dict[str, Any] = {}
     """The trainer's settings, which it validates itself."""
 
@@ -114,7 +128,7 @@ class Study(Section):
     def is_simulated(self) -> bool:
         return self.simulated or self.name == "demo"
 
-    @cached_property
+    @property
     def slots(self) -> tuple[str, ...]:
         """The principles or skills with features of their own: `skill_slots`, else the first six in `skills`."""
         listed = dict.fromkeys(skill.principle or name for name, skill in self.skills.items())
@@ -122,10 +136,20 @@ class Study(Section):
 
     def slot_of(self, skill: str | None, principle: str | None) -> int | None:
         """Where the file names no skills, a hash spreads them over the slots, alike for every student and worker."""
-        if not self.slots:
-            name = principle or skill
-            return crc32(name.encode()) % SKILL_SLOTS if name else None
-        return next((self.slots.index(name) for name in (principle, skill) if name in self.slots), None)
+        if slots := self.slots:
+            return next((slots.index(name) for name in (principle, skill) if name in slots), None)
+        name = principle or skill
+        return int(uniform(name) * SKILL_SLOTS) if name else None
+
+    def draw(self, *parts: str) -> float:
+        """A number in [0, 1) that depends only on the study and on `parts`."""
+        return uniform("\0".join((self.name, self.salt, *parts)))
+
+    def arm_for(self, student: str, class_id: str | None) -> str:
+        """The arm of a student who is on no roster: a salted hash, weighted by the arms' shares."""
+        unit = class_id if self.assign_by == "class" and class_id else student
+        ends = list(accumulate(arm.share for arm in self.arms.values()))
+        return list(self.arms)[bisect_right(ends, self.draw("arm", unit) * ends[-1], hi=len(ends) - 1)]
 
 
 def read_study(path: Path) -> Study:

@@ -1,0 +1,95 @@
+"""What a fold leaves behind: the rows that the ledger carries and the warehouse stores."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, field, json
+
+from features.events import EventDict, Level
+
+_JSON = json.Encoder()
+
+
+class Decision(Struct, gc=False, omit_defaults=True):
+    """One decision, less its feature vector. From `arm` on, the fields are set only where tutorloop answered."""
+
+    study: str
+    student: str
+    id: str
+    seq: int
+    time_us: int
+    level: Level
+    problem: str | None
+    step: str | None
+    skill: str | None
+    allowed: Sequence[str] | None
+    received: int | None = None
+    arm: str | None = None
+    action: str | None = None
+    probabilities: list[float] | None = None
+    """In the order of the level's actions, as is `q`."""
+    q: list[float] | None = None
+    critical: bool | None = None
+    model: str | None = None
+    model_version: int | None = None
+    message: str | None = None
+    shadow_version: int | None = None
+    shadow_action: str | None = None
+    latency_ms: float | None = None
+
+
+class Reject(Struct, gc=False):
+    study: str | None
+    student: str | None
+    id: str | None
+    time_us: int
+    reason: str
+    place: str
+    raw: bytes | None
+
+
+class Change(Struct, gc=False):
+    """From `offset` on, a partition serves this study file and this version under this alias."""
+
+    study: str
+    time_us: int
+    partition: int
+    offset: int
+    deployment: int
+    alias: str
+    model: str | None
+    model_version: int | None
+    study_json: str
+
+
+class Records(Struct):
+    events: list[EventDict] = []
+    """As validated, plus `seq`, the place in the student's log (none if late), and `received`, in Unix ms."""
+    decisions: list[Decision] = []
+    states: bytearray = field(default_factory=bytearray)
+    """The decisions' float32 vectors, end to end."""
+    rejects: list[Reject] = []
+    changes: list[Change] = []
+
+    def packed(self) -> "Packed":
+        lines = _JSON.encode_lines
+        return Packed(lines(self.events), lines(self.decisions), bytes(self.states), self.rejects, self.changes)
+
+
+class Packed(Struct):
+    """Records with the events and decisions as JSON Lines. The ledger stores this as MessagePack."""
+
+    events: bytes
+    decisions: bytes
+    states: bytes
+    rejects: list[Reject]
+    changes: list[Change]
+
+    @staticmethod
+    def join(parts: "list[Packed]") -> "Packed":
+        return Packed(
+            events=b"".join(part.events for part in parts),
+            decisions=b"".join(part.decisions for part in parts),
+            states=b"".join(part.states for part in parts),
+            rejects=[reject for part in parts for reject in part.rejects],
+            changes=[change for part in parts for change in part.changes],
+        )
