@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from registry.policy import Floats, Mask, Policy
+from registry.policy import Floats, Mask, Mode, Policy
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,16 @@ class Situation:
     allowed: Mask
     problem: str | None
 
+    def ask(self, policy: Policy, mode: Mode | None, exploration: float = 0) -> tuple[Floats, np.ndarray, bool]:
+        """Q-values, probabilities and criticality."""
+        inputs = (self.window[None], np.array([self.depth]), self.allowed[None], [self.problem])
+        q, chances, critical = policy.choose(self.level, self.actions, *inputs, mode, exploration)
+        return q[0], chances[0], bool(critical[0])
 
-def lead_and_effects(policy: Policy, at: Situation, action: str, columns: Sequence[int]) -> tuple[float, Floats]:
+
+def lead_and_effects(
+    policy: Policy, at: Situation, action: str, columns: Sequence[int], mode: Mode | None = None
+) -> tuple[float, Floats]:
     """The action's lead in Q over the best allowed other, and how much of that lead each feature in `columns` gives.
 
     A feature's effect is the lead that is lost when it is hidden, which the model reads as its typical value.
@@ -30,7 +38,7 @@ def lead_and_effects(policy: Policy, at: Situation, action: str, columns: Sequen
     windows = np.repeat(at.window[None], rows, axis=0)
     windows[np.arange(1, rows), :, np.array(columns, np.int64)] = np.nan
     allowed = np.repeat(at.allowed[None], rows, axis=0)
-    q, _, _ = policy.choose(at.level, at.actions, windows, np.full(rows, at.depth), allowed, [at.problem] * rows)
+    q = policy.choose(at.level, at.actions, windows, np.full(rows, at.depth), allowed, [at.problem] * rows, mode)[0]
     chosen = at.actions.index(action)
     allowed[:, chosen] = False
     leads = q[:, chosen] - np.fmax.reduce(np.where(allowed, q, np.nan), axis=1)
