@@ -1,17 +1,135 @@
-"""What happens to rows on their way into the warehouse."""
+"""What happens to rows on their way into the warehouse: names become pseudonyms, and forgotten students stay out."""
+
+import hmac
+import json
+import re
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from operator import itemgetter
 
 import polars as pl
+from filelock import FileLock
 
-from features.home import Home
-from features.identity import is_personal, pseudonym
+from features.events import DEFAULT_STUDY, EventDict
+from features.home import Home, write_atomically
+from features.identity import is_personal, pseudonym, spell
+from features.tables import TABLES
+
+FORGOTTEN_FORMAT = 1
+_MADE_FROM_THE_ID = ("id", "decision", "session")
+"""Tutors often build these from the student's id."""
+_ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
+_JSON_FIELD = re.compile(r'"(\w{1,100})"(\s*:\s*)"((?:[^"\\]|\\.)*+)', re.DOTALL)
+_who = itemgetter("study", "student")
+
+
+class Veil:
+    """Knows each student's stored id, and who has been forgotten. Make a new one to see later withdrawals."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._file = home, home.path / "forgotten.json"
+        self.alias = lru_cache(maxsize=None)(self._alias)
+
+    @cached_property
+    def _key(self) -> bytes:
+        return self._home.key()
+
+    @cached_property
+    def _forgotten(self) -> dict[str, list[str]]:
+        return self._read_forgotten()
+
+    def _read_forgotten(self) -> dict[str, list[str]]:
+        """The studies of each forgotten student, under a keyed hash. It outlasts a rebuilt warehouse."""
+        return json.loads(self._file.read_bytes())["students"] if self._file.exists() else {}
+
+    def _alias(self, student: str) -> str:
+        return pseudonym(student, self._key)
+
+    def _mark(self, alias: str) -> str:
+        return hmac.digest(self._key, b"forgotten:" + alias.encode(), "sha256").hex()
+
+    def forgotten_in(self, alias: str) -> list[str]:
+        return self._forgotten.get(self._mark(alias), []) if self._forgotten else []
+
+    def is_forgotten(self, study: str | None, alias: str) -> bool:
+        """A reject may name no study that exists; any withdrawal then covers it."""
+        studies = self.forgotten_in(alias)
+        return study in studies if study else bool(studies)
+
+    def forget(self, students: Iterable[tuple[str, str]]) -> None:
+        with FileLock(self._home.folder("locks") / "forgotten"):
+            self._forgotten = forgotten = self._read_forgotten()
+            for study, alias in students:
+                forgotten[self._mark(alias)] = sorted({study, *forgotten.get(self._mark(alias), ())})
+            write_atomically(self._file, json.dumps({"format": FORGOTTEN_FORMAT, "students": forgotten}).encode())
+
+    def cover(self, events: list[EventDict]) -> list[EventDict]:
+        """The events as they may be stored. They are changed in place."""
+        students = set(map(_who, events))
+        gone = {key for key in students if self.is_forgotten(key[0], self.alias(key[1]))}
+        kept = [event for event in events if _who(event) not in gone] if gone else events
+        if renamed := {student for _, student in students if self.alias(student) != student}:
+            for event in kept:
+                if (student := event["student"]) in renamed:
+                    event["student"] = self.alias(student)
+                    event |= {name: self._hide(student, event[name]) for name in _MADE_FROM_THE_ID if event.get(name)}
+        return kept
+
+    def cover_frame(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if "raw" in frame and "reason" in frame:
+            frame = pl.DataFrame([self._cover_reject(row) for row in frame.iter_rows(named=True)], frame.schema)
+        students = frame.select("study", "student").unique().drop_nulls("student").rows()
+        if gone := [key for key in students if self.is_forgotten(key[0], self.alias(key[1]))]:
+            keys = pl.DataFrame(gone, {"study": pl.String, "student": pl.String}, orient="row")
+            frame = frame.join(keys, on=["study", "student"], how="anti", nulls_equal=True, maintain_order="left")
+        if personal := {student: self.alias(student) for _, student in students if is_personal(student)}:
+            hidden = (
+                self._hide_column(frame, name) for name in _MADE_FROM_THE_ID if frame.schema.get(name) == pl.String
+            )
+            frame = frame.with_columns(*hidden, pl.col("student").replace(personal))
+        return frame
+
+    def _hide_column(self, frame: pl.DataFrame, name: str) -> pl.Series:
+        pairs = zip(frame["student"].to_list(), frame[name].to_list(), strict=True)
+        return pl.Series(
+            name, [(text and student and self._hide(student, text)) or text for student, text in pairs], pl.String
+        )
+
+    def _hide(self, student: str, text: str) -> str:
+        pattern = _mentions(student)
+        return pattern.sub(self.alias(student), text) if pattern else text
+
+    def _cover_reject(self, reject: dict) -> dict:
+        """A reject keeps its bytes, except for addresses, its student's name and text in fields outside the contract."""
+        raw = (reject["raw"] or b"").decode(errors="surrogateescape")
+        fields = {field[1]: field[3].encode(errors="replace").decode() for field in _JSON_FIELD.finditer(raw)}
+        student = reject["student"] or fields.get("student", "")[:500].strip() or None
+
+        def cover(text: str | None) -> str | None:
+            text = text and _ADDRESS.sub(lambda address: self.alias(address[0]), text)
+            return (text and student and self._hide(student, text)) or text
+
+        def cover_field(field: re.Match[str]) -> str:
+            if field[1] == "student" and student and is_personal(student):
+                return f'"student"{field[2]}"{self.alias(student)}'
+            return field[0] if field[1] in TABLES["events"] else f'"{field[1]}"{field[2]}"[removed]'
+
+        covered = cover(_JSON_FIELD.sub(cover_field, raw))
+        return reject | {
+            "study": reject["study"] or (DEFAULT_STUDY if reject["student"] and "study" not in fields else None),
+            "student": student and spell(student),
+            "raw": covered.encode(errors="surrogateescape") if covered else reject["raw"],
+            **{name: cover(reject[name]) for name in ("id", "reason", "place")},
+        }
+
+
+@lru_cache(maxsize=100_000)
+def _mentions(student: str) -> re.Pattern[str] | None:
+    """Finds a name or an address, whatever joins its parts."""
+    parts = re.findall(r"[^\W_]+", spell(student)) if is_personal(student) else []
+    return re.compile(r"(?:[\W_]|%20|%40){0,3}".join(parts), re.IGNORECASE) if len("".join(parts)) > 3 else None
 
 
 def protect(frame: pl.DataFrame, home: Home) -> pl.DataFrame:
-    """Replace e-mail addresses and names used as ids by their pseudonyms."""
-    if "student" not in frame:
-        return frame
-    personal = [student for student in frame["student"].unique().drop_nulls() if is_personal(student)]
-    if not personal:
-        return frame
-    key = home.key()
-    return frame.with_columns(pl.col("student").replace({student: pseudonym(student, key) for student in personal}))
+    """The rows as the warehouse may store them."""
+    return Veil(home).cover_frame(frame) if "student" in frame else frame

@@ -1,8 +1,10 @@
 """Builds the SQL that lays the views over the stored tables."""
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from string import Template
 
@@ -14,8 +16,17 @@ from features.tables import ALL_ACTIONS, RAW_REJECT_DAYS
 
 def literal(value: str | float | bool | None) -> str:
     if isinstance(value, str):
-        return "'" + value.replace("'", "''") + "'"
+        return "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
     return "NULL" if value is None else str(value)
+
+
+def among(students: Iterable[tuple[str, str]]) -> str:
+    """The SQL condition that a row is of one of these studies and students."""
+    studies = [
+        f"study = {literal(study)} AND student IN ({', '.join(literal(student) for _, student in own)})"
+        for study, own in groupby(sorted(students), itemgetter(0))
+    ]
+    return f"({' OR '.join(studies) or 'false'})"
 
 
 def listed(paths: list[Path]) -> str:

@@ -64,7 +64,7 @@ WITH worked AS (
 ), enrolled AS (
     SELECT study, student, arg_min(arm, (time, seq)) AS arm, arg_min(stratum, (time, seq)) AS stratum,
            arg_max(class_id, (time, seq)) AS class_id, arg_max(consent, (time, seq)) AS consent,
-           arg_max(excluded, (time, seq)) AS excluded, max(time) AS last_seen
+           nullif(arg_max(excluded, (time, seq)), 'no') AS excluded, max(time) AS last_seen
     FROM events WHERE type IN ('score', 'enrol') GROUP BY ALL
 ), served AS (
     SELECT study, student, arg_min(arm, seq) AS arm FROM stored.decisions GROUP BY ALL

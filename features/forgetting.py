@@ -1,0 +1,38 @@
+"""Removes students from the warehouse for good."""
+
+from filelock import FileLock
+
+from features.fold import Key
+from features.privacy import Veil
+from features.tables import TABLES
+from features.views import among, literal
+from features.warehouse import Warehouse
+
+STUDENT_TABLES = [table for table, columns in TABLES.items() if "student" in columns]
+
+
+def rows_of(warehouse: Warehouse, alias: str) -> dict[str, dict[str, int]]:
+    """How many rows each study has of a student, by table."""
+    counts = " UNION ALL ".join(
+        f"SELECT study, '{table}', count(*) FROM stored.{table} WHERE student = {literal(alias)} GROUP BY study"
+        for table in STUDENT_TABLES
+    )
+    found: dict[str, dict[str, int]] = {}
+    with warehouse.connect() as connection:
+        for study, table, count in connection.execute(
+            f"FROM ({counts}) WHERE study IS NOT NULL ORDER BY ALL"
+        ).fetchall():
+            found.setdefault(study, {})[table] = count
+    return found
+
+
+def erase_students(warehouse: Warehouse, students: set[Key]) -> None:
+    """First bar them from entering, then wait for the writes that began before that, then erase."""
+    Veil(warehouse.home).forget(students)
+    for writing in (warehouse.batches.root / "drafts").glob("*.lock"):
+        with FileLock(writing):
+            pass
+    aliases = ", ".join(literal(alias) for _, alias in students)
+    conditions = dict.fromkeys(STUDENT_TABLES, among(students))
+    conditions["rejects"] += f" OR (study IS NULL AND student IN ({aliases}))"
+    warehouse.erase(conditions)
