@@ -6,6 +6,7 @@ import sys
 import typer
 
 from features.errors import UserError
+from tutorloop.commands import data, train
 
 app = typer.Typer(
     help="Lets an intelligent tutor learn how to teach. Start with `tutorloop demo`.",
@@ -14,6 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("import")(data.import_logs)
+app.command()(data.sql)
+app.command()(train.train)
 
 
 def main() -> None:
