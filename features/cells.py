@@ -13,11 +13,11 @@ from features.catalogue import FEATURES, SKILL_SLOTS, Formula
 from features.counters import (
     APPLY,
     COUNTERS,
-    SKILL_ONLY,
     NEW_PRINCIPLE,
     OPENING,
     PRINCIPLE_STEP,
     SELECT,
+    SKILL_ONLY,
     STEP,
     Amount,
     Cell,

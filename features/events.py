@@ -13,10 +13,11 @@ Action = Literal["WE", "PS", "FWE", "elicit", "tell"]
 ACTIONS: dict[Level, tuple[Action, ...]] = {"problem": ("WE", "PS", "FWE"), "step": ("elicit", "tell")}
 LEVEL_OF: dict[str, Level] = {action: level for level, actions in ACTIONS.items() for action in actions}
 DEFAULT_STUDY = "default"
+STUDY_NAME = r"^[a-z0-9][a-z0-9_-]{0,62}$"
 MAX_EVENT_BYTES = 65_536
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-StudyName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
+StudyName = Annotated[str, StringConstraints(pattern=STUDY_NAME)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Number = Annotated[float, Field(ge=-1e9, le=1e9)]
 Time = Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))]
@@ -150,7 +151,7 @@ class Enrol(Envelope):
     arm: NotRequired[Annotated[Name | None, Field(description="Ignored once the student has an arm.")]]
     stratum: NotRequired[Annotated[Name | None, Field(description="The stratum in which the arm was drawn.")]]
     consent: NotRequired[Annotated[bool | None, Field(description="False keeps the student out of all research.")]]
-    excluded: NotRequired[Annotated[Name | None, Field(description="Why the student is left out of the analysis.")]]
+    excluded: NotRequired[Annotated[Name | None, Field(description="Why the student is left out; `no` lifts it.")]]
 
 
 class Forget(Envelope):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
-from pydantic import ValidationError
 
 from features.errors import UserError
 from features.study import Study, read_study
@@ -50,12 +49,10 @@ class Home:
 
     def study(self, name: str) -> Study:
         """The study of this name: its file in `studies/`, or the defaults."""
-        try:
-            default = Study(name=name)
-        except ValidationError:
-            raise UserError(f"{name!r} is not a study name; use lower-case letters, digits, - and _") from None
+        if not Study.is_name(name):
+            raise UserError(f"{name!r} is not a study name; use lower-case letters, digits, - and _")
         path = self.path / "studies" / f"{name}.toml"
-        study = read_study(path) if path.exists() else default
+        study = read_study(path) if path.exists() else Study(name=name)
         if study.name != name:
             raise UserError(f"{path}: name is {study.name!r}; make it {name!r} or rename the file")
         return study

@@ -1,5 +1,6 @@
 """A study: the tutor's content, constraints, arms, reward and retraining schedule, from one TOML file."""
 
+import re
 import tomllib
 from bisect import bisect_right
 from itertools import accumulate
@@ -11,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from features.catalogue import SKILL_SLOTS
 from features.errors import UserError, describe
-from features.events import ACTIONS, DEFAULT_STUDY, Action, Count, Name, Number, StudyName
+from features.events import ACTIONS, DEFAULT_STUDY, STUDY_NAME, Action, Count, Name, Number, StudyName
 from features.messages import check_messages
 
 ProblemAction = Literal["WE", "PS", "FWE"]
@@ -123,6 +124,10 @@ class Study(Section):
             if unknown := set(actions) - set(self.constraints.actions):
                 raise ValueError(f"{key}: {min(unknown)} is not in constraints.actions; add it there or remove it here")
         return self
+
+    @staticmethod
+    def is_name(name: str) -> bool:
+        return re.fullmatch(STUDY_NAME, name) is not None
 
     @property
     def is_simulated(self) -> bool:

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from features.errors import UserError
-from tutorloop.commands import data, train
+from tutorloop.commands import data, research, services, simulate, train
 
 app = typer.Typer(
     help="Lets an intelligent tutor learn how to teach. Start with `tutorloop demo`.",
@@ -17,7 +17,17 @@ app = typer.Typer(
 )
 app.command("import")(data.import_logs)
 app.command()(data.sql)
+app.command()(data.export)
 app.command()(train.train)
+for service in (services.up, services.worker, services.sink, services.trainer):
+    app.command()(service)
+app.command()(simulate.simulate)
+app.command()(research.init)
+app.command()(research.power)
+app.command()(research.assign)
+app.command()(research.report)
+app.command()(research.explain)
+app.command()(research.console)
 
 
 def main() -> None:

@@ -1,0 +1,96 @@
+"""Deployments as they travel through Kafka.
+
+A deployment is one record in the deployments topic. A pointer to it, written into every partition of the events
+topic, says from which event on it serves. So a replay after a crash switches at the same event.
+"""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
+from msgspec import Struct, msgpack
+
+from features.study import Study
+from registry.deployment import Deployment, Served, mismatch
+from registry.policy import BrokenModel, Policy
+from streams.cluster import LAYOUT_KEY, read
+from streams.settings import KafkaSettings
+
+POINTER_HEADER = "tutorloop-deploy"
+log = logging.getLogger(__name__)
+
+
+class Shipped(Struct, frozen=True):
+    name: str
+    version: int
+    weights: bytes
+
+    def unpack(self, study: Study) -> Served:
+        policy = Policy.from_bytes(self.weights)
+        if fault := mismatch(policy, study):
+            raise BrokenModel(fault)
+        return Served(self.name, self.version, policy)
+
+
+class Shipment(Struct):
+    study_json: str
+    models: dict[str, Shipped]
+    refused: dict[str, str]
+    """Why an alias does not serve the version that it names."""
+
+    @property
+    def study(self) -> Study:
+        return Study.model_validate_json(self.study_json)
+
+    def unpack(self) -> Deployment:
+        study = self.study
+        return Deployment(study, {alias: shipped.unpack(study) for alias, shipped in self.models.items()})
+
+
+async def latest_shipments(kafka: KafkaSettings) -> dict[str, tuple[int, Shipment]]:
+    """Each study's newest shipment, with its offset."""
+    records = read(kafka, TopicPartition(kafka.topic("deployments"), 0))
+    newest = {record.key: record async for record in records if record.key != LAYOUT_KEY}
+    return {
+        key.decode(): (record.offset, msgpack.decode(record.value, type=Shipment)) for key, record in newest.items()
+    }
+
+
+async def point_to(producer: AIOKafkaProducer, kafka: KafkaSettings, offset: int, partitions: int) -> None:
+    """Tell every partition to serve this deployment. Saying it twice is harmless."""
+    headers = [(POINTER_HEADER, str(offset).encode())]
+    sends = (
+        producer.send_and_wait(kafka.topic("events"), b"", partition=n, headers=headers) for n in range(partitions)
+    )
+    await asyncio.gather(*sends)
+
+
+def pointer(record: ConsumerRecord) -> int | None:
+    return next(
+        (int(value) for key, value in record.headers if key == POINTER_HEADER and (value or b"").isdigit()), None
+    )
+
+
+class Deployments:
+    """Loads deployments by offset, once for all of a worker's partitions."""
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._kafka = kafka
+        self._loading: dict[int, asyncio.Task[Deployment | None]] = {}
+
+    async def at(self, offset: int) -> Deployment | None:
+        """None if there is no deployment there that this worker can serve."""
+        if offset not in self._loading:
+            self._loading = dict(list(self._loading.items())[-31:]) | {offset: asyncio.create_task(self._load(offset))}
+        return await asyncio.shield(self._loading[offset])
+
+    async def _load(self, offset: int) -> Deployment | None:
+        async with aclosing(read(self._kafka, TopicPartition(self._kafka.topic("deployments"), 0), offset)) as records:
+            async for record in records:
+                try:
+                    return msgpack.decode(record.value, type=Shipment).unpack()
+                except ValueError as error:
+                    log.error("deployment %d is refused: %s", offset, error)
+                break
+        return None

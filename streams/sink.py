@@ -1,0 +1,96 @@
+"""Copies the ledger into the warehouse, exactly once: each batch carries the offsets to resume from."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from msgspec import msgpack
+
+from features.batches import Manifest
+from features.errors import UserError
+from features.frames import frames
+from features.records import Packed
+from features.warehouse import Warehouse
+from streams import metrics
+from streams.checkpoints import CONTINUES
+from streams.cluster import Cluster, consumer
+
+STORE_EVERY_S = 2.0
+STORE_BYTES = 48 << 20
+COMPACT_EVERY_S = 20.0
+_unpack = msgpack.Decoder(Packed).decode
+
+
+class Sink:
+    def __init__(self, cluster: Cluster, warehouse: Warehouse, *, accept_lost_events: bool = False) -> None:
+        self._cluster, self._warehouse, self._accept_lost_events = cluster, warehouse, accept_lost_events
+        self._ledgers = [TopicPartition(cluster.kafka.topic("ledger"), n) for n in range(cluster.layout.partitions)]
+        self._pieces: dict[TopicPartition, list[bytes]] = {where: [] for where in self._ledgers}
+        self._offsets: dict[TopicPartition, int] = {}
+        """For each partition, the end of the last whole entry that was read."""
+        self.ready = False
+
+    async def run(self, stop: asyncio.Event) -> None:
+        stored = Manifest.of(self._warehouse.batches.latest()).offsets
+        self._offsets = {where: stored.get(self._name(where), 0) for where in self._ledgers}
+        announced, compacted = {}, time.monotonic()
+        kafka = self._cluster.kafka
+        async with consumer(kafka, group_id=kafka.topic("sink"), max_partition_fetch_bytes=4 << 20) as reader:
+            reader.assign(self._ledgers)
+            for where, offset in self._offsets.items():
+                reader.seek(where, offset)
+            self.ready = True
+            while not stop.is_set():
+                if entries := await self._read(reader, stop):
+                    await asyncio.to_thread(self._store, entries)
+                if announced != self._offsets:
+                    with suppress(KafkaError):  # only lag tools read the group's offsets
+                        await reader.commit(self._offsets)
+                        announced = dict(self._offsets)
+                if time.monotonic() > compacted + COMPACT_EVERY_S:
+                    await asyncio.to_thread(self._warehouse.compact)
+                    announced, compacted = {}, time.monotonic()  # Kafka forgets offsets that are not renewed
+
+    async def _read(self, reader: AIOKafkaConsumer, stop: asyncio.Event) -> list[Packed]:
+        entries, size, deadline = [], 0, time.monotonic() + STORE_EVERY_S
+        while size < STORE_BYTES and time.monotonic() < deadline and not stop.is_set():
+            try:
+                fetched = await reader.getmany(timeout_ms=200)
+            except OffsetOutOfRangeError as error:
+                await self._meet_lost_events(reader, error)
+                continue
+            for where, records in fetched.items():
+                for record in records:
+                    self._pieces[where].append(record.value)
+                    size += len(record.value)
+                    if record.key != CONTINUES:
+                        entries.append(_unpack(b"".join(self._pieces[where])))
+                        self._pieces[where], self._offsets[where] = [], record.offset + 1
+        for where, pieces in self._pieces.items():
+            if not pieces:
+                self._offsets[where] = await reader.position(where)  # past the transaction markers too
+        return entries
+
+    async def _meet_lost_events(self, reader: AIOKafkaConsumer, error: OffsetOutOfRangeError) -> None:
+        for where, first in (await reader.beginning_offsets(list(error.args[0]))).items():
+            # Only a transaction marker follows the last entry that was stored.
+            if not (self._accept_lost_events or first == self._offsets[where] + 1):
+                raise UserError(
+                    f"Kafka no longer holds ledger records that were never stored ({error}). "
+                    "To go on without them, run `tutorloop sink --accept-lost-events` once"
+                )
+            self._pieces[where] = []
+            reader.seek(where, first)
+
+    def _store(self, entries: list[Packed]) -> None:
+        offsets = {self._name(where): offset for where, offset in self._offsets.items()}
+        with self._warehouse.batch(offsets=offsets) as batch:
+            for table, frame in frames(Packed.join(entries), "live").items():
+                batch.add(table, frame)
+                metrics.STORED_ROWS.labels(table).inc(len(frame))
+
+    def _name(self, where: TopicPartition) -> str:
+        """Offsets mean nothing in another cluster, or in topics made anew, so they carry the layout's id."""
+        return f"{self._cluster.layout.id}:{where.partition}"

@@ -1,0 +1,53 @@
+"""A worker's hold on one partition: restore it, checkpoint it while it serves, and hand it over."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from streams.checkpoints import Checkpoints
+from streams.deployments import Deployments
+from streams.outbox import Outbox
+from streams.partition import Partition
+
+CHECKPOINT_EVERY_S = 1.0
+CHECKPOINT_AT_LEAST_EVERY_S = 5.0
+STUDENTS_PER_S = 500
+"""A checkpoint writes each changed student whole. With more of them than this a second, checkpoints thin out."""
+
+
+class Tenure:
+    def __init__(self, checkpoints: Checkpoints, outbox: Outbox) -> None:
+        self.partition: Partition | None = None
+        self.committed = 0
+        self._checkpoints, self._outbox = checkpoints, outbox
+        self._committing = asyncio.Lock()
+        self._ending = asyncio.Event()
+
+    async def run(self, deployments: Deployments, on_restored: Callable[[], None], phase: float) -> None:
+        """`phase`, from 0 to 1, spreads the partitions' checkpoints over the second."""
+        try:
+            self.partition = partition = await self._checkpoints.restore(deployments)
+            self.committed = partition.position.offset
+            on_restored()
+            await self._rest(phase * CHECKPOINT_EVERY_S)
+            while not self._ending.is_set():
+                await self.commit()
+                rested = 0.0
+                while rested < CHECKPOINT_AT_LEAST_EVERY_S and len(partition.fold.changed) >= STUDENTS_PER_S * rested:
+                    await self._rest(CHECKPOINT_EVERY_S)
+                    rested += CHECKPOINT_EVERY_S
+        finally:
+            self.partition = None
+        await self._checkpoints.close()
+
+    async def commit(self) -> None:
+        async with self._committing:
+            if self.partition and self.partition.position.offset > self.committed:
+                self.committed = await self._checkpoints.commit(self.partition, self._outbox)
+
+    def end(self) -> None:
+        self._ending.set()
+
+    async def _rest(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ending.wait(), seconds)

@@ -1,0 +1,176 @@
+"""The Faust worker.
+
+Faust runs the lifecycle, the agent and the timers. Its own tables and consumer lose and repeat events across
+crashes, so the agent is fed whole fetches by an aiokafka consumer, and `checkpoints` keeps state and position.
+On anything unexpected the process exits without a checkpoint, and the partitions' next owner replays.
+"""
+
+import asyncio
+import gc
+import logging
+from collections.abc import AsyncIterable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import faust
+from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from faust.app.base import BootStrategy
+
+from features.errors import UserError
+from streams import cluster as kafka
+from streams import metrics
+from streams.checkpoints import Checkpoints
+from streams.cluster import Cluster
+from streams.deployments import Deployments, pointer
+from streams.outbox import Outbox
+from streams.partition import Output
+from streams.service import fatal_errors, vital
+from streams.tenure import Tenure
+
+SESSION_MS = 6000
+"""The outage after a crash. It is the least that brokers allow by default."""
+FETCH_RECORDS = 4000
+log = logging.getLogger(__name__)
+
+
+class Fetch(NamedTuple):
+    generation: int
+    records: dict[TopicPartition, list[ConsumerRecord]]
+
+
+class Worker(ConsumerRebalanceListener):
+    def __init__(
+        self, cluster: Cluster, *, accept_lost_events: bool = False, after_step: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self._cluster, self._accept_lost_events, self._after_step = cluster, accept_lost_events, after_step
+        self._events, self._decisions = cluster.kafka.topic("events"), cluster.kafka.topic("decisions")
+        self._consumer = kafka.consumer(
+            cluster.kafka,
+            group_id=cluster.kafka.topic("workers"),
+            partition_assignment_strategy=[StickyPartitionAssignor],
+            session_timeout_ms=SESSION_MS,
+            heartbeat_interval_ms=500,
+            rebalance_timeout_ms=30_000,
+            metadata_max_age_ms=5_000,  # how soon added partitions are noticed
+        )
+        self._producer = kafka.producer(cluster.kafka)
+        self._outbox = Outbox(self._producer)
+        self._deployments = Deployments(cluster.kafka)
+        self._tenures: dict[TopicPartition, Tenure] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._announced: dict[TopicPartition, int] = {}
+        self._rebalancing = True
+        self._generation = 0
+
+    def ready(self) -> bool:
+        return not self._rebalancing and all(tenure.partition for tenure in self._tenures.values())
+
+    async def run(self, stop: asyncio.Event) -> None:
+        app = faust.App(self._cluster.kafka.topic("workers"), web_enabled=False, loop=asyncio.get_running_loop())
+        app.boot_strategy = BootStrategy(app, enable_kafka=False, enable_web=False, enable_sensors=False)
+        fetches = app.channel(maxsize=1)
+        app.agent(fetches, name="teach")(self._teach)
+        app.timer(1.0, name="announce")(partial(self._announce))
+        gc.freeze()
+        gc.set_threshold(100_000)  # events are many short-lived dicts, with no cycles to find
+        async with self._producer, self._consumer:
+            await app.start()
+            app.flow_control.resume()
+            self._consumer.subscribe([self._events], listener=self)
+            reading = vital(self._read(fetches))
+            await stop.wait()
+            reading.cancel()
+            await app.stop()
+            await self.on_partitions_revoked(self._tenures)
+            await self._announce()
+            await self.on_partitions_assigned(())
+            await asyncio.gather(*self._tasks)
+
+    async def _read(self, fetches: faust.ChannelT) -> None:
+        while True:
+            try:
+                fetched = await self._consumer.getmany(timeout_ms=1000, max_records=FETCH_RECORDS)
+            except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:
+                if not self._rebalancing:
+                    await self._meet_lost_events(error)
+                continue
+            # Until an assignment has been sought to the checkpoints, the consumer reads from the group's offsets.
+            if fetched and not self._rebalancing:
+                await fetches.put(Fetch(self._generation, fetched))
+                await asyncio.sleep(0)
+
+    async def _teach(self, fetches: AsyncIterable[Fetch]) -> None:
+        """The agent: decode, call the core, publish."""
+        with fatal_errors():
+            async for generation, fetched in fetches:
+                for where, records in fetched.items():
+                    offsets = [pointer(record) for record in records if record.headers]
+                    loaded = {offset: await self._deployments.at(offset) for offset in offsets if offset is not None}
+                    if generation == self._generation and (partition := self._tenures[where].partition):
+                        output = partition.process(records, loaded)
+                        self._publish(where, output)
+                        metrics.count_fetch(len(records), len(output.replies), output.rejected)
+
+    def _publish(self, source: TopicPartition, output: Output) -> None:
+        if output.replies:
+            where = TopicPartition(self._decisions, source.partition % self._cluster.layout.partitions)
+            self._outbox.put(where, output.replies)
+        for home, forwards in output.forwards.items():
+            self._outbox.put(TopicPartition(self._events, home), forwards)
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self._rebalancing = True
+        self._generation += 1  # fetches under way are dropped, and read again after the assignment
+        with fatal_errors():  # aiokafka would only log them
+            await asyncio.gather(*(tenure.commit() for tenure in self._tenures.values()))
+
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        with fatal_errors():
+            for where in self._tenures.keys() - set(assigned):
+                self._tenures.pop(where).end()
+            for where in assigned:
+                if where not in self._tenures:
+                    self._begin_tenure(where)
+                self._seek(where)
+            self._rebalancing = False
+            log.info("serving partitions %s", sorted(where.partition for where in assigned))
+
+    def _begin_tenure(self, where: TopicPartition) -> None:
+        tenure = Tenure(Checkpoints(self._cluster, where.partition, self._after_step), self._outbox)
+        phase = where.partition / self._cluster.layout.partitions % 1
+        self._tenures[where], task = tenure, vital(tenure.run(self._deployments, partial(self._seek, where), phase))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _seek(self, where: TopicPartition) -> None:
+        """Read a partition from its position, or not at all while it is being restored."""
+        if where in self._tenures and where in self._consumer.assignment():
+            partition = self._tenures[where].partition
+            self._consumer.seek(where, partition.position.offset if partition else 0)
+            (self._consumer.resume if partition else self._consumer.pause)(where)
+
+    async def _meet_lost_events(self, error: KafkaError) -> None:
+        if not (self._accept_lost_events and isinstance(error, OffsetOutOfRangeError)):
+            raise UserError(
+                f"Kafka no longer holds events that were never processed ({error}), so states would be wrong. "
+                "To go on without them, run `tutorloop worker --accept-lost-events` once"
+            )
+        for where, first in (await self._consumer.beginning_offsets(list(error.args[0]))).items():
+            if partition := self._tenures[where].partition:
+                log.error("partition %d skips from offset %d to %d", where.partition, partition.position.offset, first)
+                partition.position.offset = first
+                self._seek(where)
+
+    async def _announce(self) -> None:
+        """Copy the checkpoints' offsets to the consumer group. Only lag tools read them."""
+        serving = {where: tenure for where, tenure in self._tenures.items() if tenure.partition}
+        offsets = {where: tenure.committed for where, tenure in serving.items()}
+        metrics.STUDENTS.set(sum(tenure.partition.students for tenure in serving.values() if tenure.partition))
+        metrics.LAG.set(sum(max((self._consumer.highwater(w) or 0) - offset, 0) for w, offset in offsets.items()))
+        if offsets and offsets != self._announced:
+            with suppress(KafkaError):
+                await self._consumer.commit(offsets)
+                self._announced = offsets

@@ -1,0 +1,113 @@
+"""Commands that run until they are stopped."""
+
+from typing import Annotated
+
+import typer
+
+AcceptLost = Annotated[
+    bool, typer.Option("--accept-lost-events", help="Go on past records that Kafka's retention removed unread.")
+]
+
+
+def up() -> None:
+    """Run Kafka, MLflow and every service on this machine, until Ctrl-C."""
+    import signal
+    import threading
+
+    from tutorloop.settings import load_settings
+    from tutorloop.stack.supervisor import local_stack
+
+    settings = load_settings()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with local_stack(settings, typer.echo) as stack:
+            typer.echo(f"\ntutorloop is up, with its data in {settings.home.path}")
+            events, decisions = settings.topic("events"), settings.topic("decisions")
+            typer.echo(f"  {'Kafka':8} {stack.broker}  (send to {events}, read {decisions})")
+            for name, url in stack.pages.items():
+                typer.echo(f"  {name:8} {url}")
+            typer.echo("Try `tutorloop simulate` and `tutorloop status` in another terminal. Ctrl-C stops everything.")
+            threading.Event().wait()
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The next `tutorloop up` resumes from here.")
+
+
+def worker(accept_lost_events: AcceptLost = False) -> None:
+    """Keep students' states and answer requests. Run more of these to scale out."""
+    import asyncio
+    import os
+
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # a worker's matrices are too small to share out
+    from streams.cluster import connect
+    from streams.service import monitored, serve
+    from streams.worker import Worker
+    from tutorloop.settings import load_settings
+
+    settings = load_settings()
+    kafka = settings.kafka
+
+    async def run(stop: asyncio.Event) -> None:
+        service = Worker(await connect(kafka), accept_lost_events=accept_lost_events)
+        async with monitored(service.ready, settings.listen, settings.health_port):
+            await service.run(stop)
+
+    serve(run)
+
+
+def sink(accept_lost_events: AcceptLost = False) -> None:
+    """Store the ledger in the warehouse, and ship study files and promoted models to the workers."""
+    import asyncio
+
+    from features.warehouse import Warehouse
+    from streams.cluster import connect
+    from streams.publisher import Publisher
+    from streams.service import monitored, serve
+    from streams.sink import Sink
+    from tutorloop.settings import load_settings
+    from tutorloop.stack.record import sole
+
+    settings = load_settings()
+    kafka, home = settings.kafka, settings.home
+
+    async def run(stop: asyncio.Event) -> None:
+        cluster = await connect(kafka)
+        storing = Sink(cluster, Warehouse(home), accept_lost_events=accept_lost_events)
+        shipping = Publisher(cluster, home, settings.tracking_uri)
+        async with monitored(lambda: storing.ready and shipping.ready, settings.listen, settings.health_port):
+            await asyncio.gather(storing.run(stop), shipping.run(stop))
+
+    with sole(home, "sink"):
+        serve(run)
+
+
+def trainer() -> None:
+    """Retrain each study on its schedule, at low priority."""
+    import asyncio
+    import os
+    import threading
+
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from registry.store import Registry
+    from streams.service import monitored, serve
+    from trainer import schedule
+    from tutorloop.settings import load_settings
+    from tutorloop.stack.record import sole
+
+    settings = load_settings()
+
+    async def run(stop: asyncio.Event) -> None:
+        def retrain() -> None:
+            registry = Registry(settings.tracking_uri)
+            os.nice(19)
+            schedule.run(settings.home, registry, threading.Event())
+
+        # A daemon, so that stopping does not wait for a fit. An unfinished one registers nothing.
+        thread = threading.Thread(target=retrain, daemon=True)
+        thread.start()
+        async with monitored(thread.is_alive, settings.listen, settings.health_port):
+            while thread.is_alive() and not stop.is_set():  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
+        os._exit(int(not stop.is_set()))
+
+    with sole(settings.home, "trainer"):
+        serve(run)

@@ -1,0 +1,87 @@
+"""Child processes that log to files, and that end when their parent does."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from features.errors import UserError
+
+TUTORLOOP = [sys.executable, "-P", "-m", "tutorloop"]
+"""-P keeps the working directory, which may have a `features.py` of its own, off the path."""
+_WATCHDOG = ["sh", "-c", "trap '' TERM; read _; kill -TERM 0; sleep 15; kill -KILL 0"]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def require_free(port: int, service: str, setting: str) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        raise UserError(f"port {port}, which {service} needs, is taken; free it, or set {setting} to another") from None
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@dataclass
+class Process:
+    name: str
+    command: Sequence[str]
+    log: Path
+    ready: Callable[[], bool] = lambda: True
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: Path | None = None
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self._child = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **self.env},
+                cwd=self.cwd,
+                process_group=0,  # Ctrl-C reaches only the parent, which stops its children in order
+            )
+        # Its pipe closes even if the parent is killed outright, and it then ends the child's whole group.
+        self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=self._child.pid)
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def wait_until_ready(self, timeout_s: float = 120) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not self.ready():
+            if not self.running or time.monotonic() > deadline:
+                raise UserError(f"{self.name} did not start. The end of {self.log}:\n{self.last_words()}")
+            time.sleep(0.1)
+
+    def last_words(self) -> str:
+        with self.log.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+            return "\n".join(log.read().decode(errors="replace").splitlines()[-5:])
+
+    def signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
+    def stop(self, grace_s: float = 20) -> None:
+        self._child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(grace_s)
+        if self._watchdog.poll() is None:
+            os.killpg(self._child.pid, signal.SIGKILL)
+        self._child.wait()
+        self._watchdog.communicate()

@@ -1,0 +1,143 @@
+"""Starts the stack's processes in order, restarts those that exit, and stops them in reverse."""
+
+import asyncio
+import signal
+import sys
+import threading
+import time
+import urllib.request
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from features.errors import UserError
+from registry.store import MLFLOW_DEFAULTS, Registry
+from streams.cluster import connect
+from tutorloop.settings import Settings
+from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, require_free
+from tutorloop.stack.record import StackRecord, sole
+
+Say = Callable[[str], None]
+SERVICES = ("worker", "sink", "gateway", "trainer", "console", "mlflow")
+RESTART_AFTER_S = 5.0
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def healthy(url: str) -> bool:
+    try:
+        with _DIRECT.open(url, timeout=2):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def local_stack(settings: Settings, say: Say, services: Collection[str] = SERVICES) -> Iterator[StackRecord]:
+    """Run Kafka, unless a broker is set, and these services, until the block ends."""
+    home = settings.home
+    with sole(home, "stack"), ExitStack() as running:
+        home.studies()  # a mistake in a study file is shown now, not in a log
+        record = StackRecord(settings.broker or f"127.0.0.1:{settings.kafka_port}")
+        processes = _services(settings, record, services)
+        broker = [] if settings.broker else [_kafka(settings, say)]
+        running.callback((home.path / "stack.json").unlink, missing_ok=True)
+        _start(broker, running)
+        if "mlflow" in services and not settings.mlflow_uri:
+            Registry(settings.tracking_uri)  # made once, before the server and the services race to
+        for process in broker:
+            process.wait_until_ready()
+        asyncio.run(connect(settings.model_copy(update={"broker": record.broker})))
+        say(f"Kafka is ready at {record.broker}. Starting {', '.join(process.name for process in processes)}.")
+        _start(processes, running)
+        for process in processes:
+            process.wait_until_ready()
+        record.save(home)
+        running.enter_context(_restarting([*broker, *processes], say))
+        yield record
+
+
+def _start(processes: list[Process], running: ExitStack) -> None:
+    started: list[Process] = []
+    running.callback(_stop, started)
+    for process in processes:
+        process.start()
+        started.append(process)
+
+
+def _stop(processes: list[Process]) -> None:
+    impatience = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not leave a process behind
+    with ThreadPoolExecutor(len(processes) or 1) as pool:
+        list(pool.map(Process.stop, processes))
+    signal.signal(signal.SIGINT, impatience)
+
+
+@contextmanager
+def _restarting(processes: list[Process], say: Say) -> Iterator[None]:
+    done = threading.Event()
+
+    def watch() -> None:
+        restarted = {process.name: -RESTART_AFTER_S for process in processes}
+        while not done.wait(0.2):
+            for process in processes:
+                if not process.running and time.monotonic() > restarted[process.name] + RESTART_AFTER_S:
+                    say(f"{process.name} exited, and is restarted. The end of {process.log}:\n{process.last_words()}")
+                    process.stop()
+                    process.start()
+                    restarted[process.name] = time.monotonic()
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _kafka(settings: Settings, say: Say) -> Process:
+    try:
+        from tutorloop.stack.jars import VERSION, kafka_jars
+        from tutorloop.stack.kafka_node import prepare_node
+    except ModuleNotFoundError:
+        raise UserError('a local Kafka needs `pip install ".[local]"`; or set TUTORLOOP_BROKER to your own') from None
+    require_free(settings.kafka_port, "Kafka", "TUTORLOOP_KAFKA_PORT")
+    jars = kafka_jars(lambda: say(f"Downloading Apache Kafka {VERSION} (40 MB, once)."))
+    say(f"Starting Apache Kafka {VERSION}.")
+    folder, log = settings.home.folder("kafka"), settings.home.folder("logs") / "kafka.log"
+    command = prepare_node(jars, folder, settings.kafka_port)
+    return Process("kafka", command, log, partial(accepts, settings.kafka_port), cwd=folder)
+
+
+def _services(settings: Settings, record: StackRecord, services: Collection[str]) -> list[Process]:
+    """The processes to run, whose addresses this adds to `record`."""
+    home, processes = settings.home, []
+    pages = {"gateway": settings.gateway_port, "console": settings.console_port, "mlflow": settings.mlflow_port}
+    for service in services:
+        if service == "mlflow" and settings.mlflow_uri:
+            continue
+        if service in pages:
+            require_free(pages[service], f"the {service}", f"TUTORLOOP_{service.upper()}_PORT")
+            record.pages[service] = f"http://127.0.0.1:{pages[service]}"
+        command = _mlflow(settings) if service == "mlflow" else [*TUTORLOOP, service]
+        for number in range(settings.workers if service == "worker" else 1):
+            name, port = f"{service}-{number + 1}" if number else service, pages.get(service) or free_port()
+            record.health[name] = url = f"http://127.0.0.1:{port}/health"
+            env = {"TUTORLOOP_HOME": str(home.path), "TUTORLOOP_BROKER": record.broker}
+            env |= MLFLOW_DEFAULTS | _MLFLOW_SERVER if service == "mlflow" else {"TUTORLOOP_HEALTH_PORT": str(port)}
+            processes.append(Process(name, command, home.folder("logs") / f"{name}.log", partial(healthy, url), env))
+    return processes
+
+
+_MLFLOW_SERVER = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # half a dozen processes that nothing here uses
+
+
+def _mlflow(settings: Settings) -> list[str]:
+    store = [
+        "--backend-store-uri",
+        settings.tracking_uri,
+        "--artifacts-destination",
+        str(settings.home.path / "mlartifacts"),
+    ]
+    address = ["--host", "127.0.0.1", "--port", str(settings.mlflow_port), "--workers", "1"]
+    return [sys.executable, "-P", "-m", "mlflow", "server", *store, *address]
