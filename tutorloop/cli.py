@@ -6,7 +6,7 @@ import sys
 import typer
 
 from features.errors import UserError
-from tutorloop.commands import data, research, services, simulate, train
+from tutorloop.commands import data, gateway, research, services, simulate, train
 
 app = typer.Typer(
     help="Lets an intelligent tutor learn how to teach. Start with `tutorloop demo`.",
@@ -21,6 +21,7 @@ app.command()(data.export)
 app.command()(train.train)
 for service in (services.up, services.worker, services.sink, services.trainer):
     app.command()(service)
+app.command()(gateway.gateway)
 app.command()(simulate.simulate)
 app.command()(research.init)
 app.command()(research.power)

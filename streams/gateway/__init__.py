@@ -1,0 +1,1 @@
+"""HTTP for tutors without a Kafka client."""
