@@ -1,4 +1,4 @@
-"""A policy as an MLflow pyfunc. A copy travels inside each model beside policy.py, so it imports nothing else of ours."""
+"""A policy as an MLflow pyfunc. It travels inside each model with policy.py, and imports nothing else of ours."""
 
 import re
 from pathlib import Path

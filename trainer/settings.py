@@ -1,12 +1,13 @@
 """Training settings and the recipes that preset them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
 from features.errors import UserError, describe
-from features.study import Positive, Section
+from features.study import Positive, Section, Share
 
 Recipe = Literal["default", "dqn", "ausin", "ju"]
 Architecture = Literal["fc", "lstm"]
@@ -45,23 +46,29 @@ class DqnSettings(Section):
     lstm_units: Widths = (100, 100)
     lstm_activation: Literal["relu", "tanh"] = "relu"
     iterations: Iterations = 50_000
-    batch: Annotated[int, Field(ge=1, le=65_536)] = 200
+    batch: Annotated[int, Field(ge=1, le=4096)] = 200
     learning_rate: Positive = 3e-4
     l2: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1e-3
-    sync_every: Iterations = 250
+    sync_every: Annotated[int, Field(ge=1, le=10_000)] = 250
     """Iterations for which the target network stays frozen."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the matrix products in a gradient step. `auto` is bfloat16 on a processor that is faster with it."""
+
+    @property
+    def label(self) -> str:
+        return f"{'DDQN' if self.double else 'DQN'} {self.network.upper()} k={self.k}"
 
 
 class GridSettings(Section):
     network: Annotated[tuple[Architecture, ...], Field(min_length=1)] = ("fc", "lstm")
     double: Annotated[tuple[bool, ...], Field(min_length=1)] = (False, True)
     k: Annotated[tuple[Window, ...], Field(min_length=1)] = (1, 2, 3)
+    exploration: Share = 0.1
+    """Of the policies that PDIS values. At 0, hardly a student's whole trajectory has any weight."""
 
 
 class CriticalSettings(Section):
-    gap_quantile: Annotated[float, Field(ge=0, le=1)] = 0.5
+    gap_quantile: Share = 0.5
     reward_test: bool = True
     reward_low: Finite | None = None
     """Left out, like `reward_high`, it is the elbow of the sorted inferred rewards."""
@@ -74,6 +81,8 @@ class TrainSettings(Section):
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
     jobs: Annotated[int, Field(ge=1, le=256)] | None = None
     """Networks fitted at once. Left out, one per core."""
+    checkpoints: Path | None = None
+    """Where finished networks wait until the run succeeds. `train` sets a folder in the home."""
     min_students: Annotated[int, Field(ge=5)] = 20
 
     rewards: Literal["delayed", "gp", "infernet"] = "gp"
@@ -94,6 +103,7 @@ class TrainSettings(Section):
 
 
 RECIPES: dict[Recipe, dict[str, Any]] = {
+    "default": {"dqn": {"iterations": 5000}},
     "dqn": {"dqn": {"iterations": 5000}},
     "ausin": {"rewards": "gp", "search": True},
     "ju": {"rewards": "infernet", "learner": "critical_dqn", "per_problem": True},

@@ -72,7 +72,8 @@ sys.modules.update(dict.fromkeys(["features", "registry", "trainer", "tutorloop"
 import mlflow, pandas
 mlflow.set_tracking_uri(sys.argv[1])
 model = mlflow.pyfunc.load_model("models:/default@challenger")
-print(model.predict(pandas.DataFrame({"student": ["a", "b"], "x": [1, 2]}), {"exploration": 0.5}).to_json(orient="records"))
+answer = model.predict(pandas.DataFrame({"student": ["a", "b"], "x": [1, 2]}), {"exploration": 0.5})
+print(answer.to_json(orient="records"))
 """
 
 

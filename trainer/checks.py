@@ -1,0 +1,45 @@
+"""Whether a corpus can teach anything. Each refusal comes before any fitting."""
+
+import numpy as np
+
+from features.errors import UserError
+from trainer.corpus import Corpus, Decisions
+
+
+def learnable_actions(level: Decisions) -> tuple[str, ...]:
+    """The actions that were ever shown, if there are two to compare and some decision was free to choose."""
+    shown = np.unique(level.action[level.action >= 0])
+    free = (level.allowed[:, shown].sum(1) > 1).any()
+    return tuple(level.actions[action] for action in shown) if free else ()
+
+
+def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
+    """Raise if nothing can be learned. Otherwise return notes on what will be passed over."""
+    finished = np.isfinite(corpus.outcome)
+    taught = finished & np.isin(np.arange(len(corpus)), _episodes_with_shown_actions(corpus))
+    if taught.sum() < min_students:
+        raise UserError(
+            f"too little data: {taught.sum()} students have both an outcome and a shown decision, and training needs"
+            f" {min_students}. {finished.sum()} have an outcome. Import scores, have the tutor send `shown` events,"
+            " or wait for more students to finish"
+        )
+    if np.ptp(corpus.outcome[taught]) == 0:
+        raise UserError(f"every student has the outcome {corpus.outcome[taught][0]:g}; check the scores or the rewards")
+    levels = [level for level in corpus.take(taught).levels.values() if learnable_actions(level)]
+    if not levels:
+        raise UserError(
+            "one action only: the students never met two actions that were allowed together, so there is nothing to"
+            " compare. Gather a class with a random choice between actions"
+        )
+    varies = np.any([np.fmax.reduce(level.state) > np.fmin.reduce(level.state) for level in levels], axis=0)
+    if not varies.any():
+        raise UserError(
+            "every feature is constant or null, so no state differs from another; check the feature columns"
+        )
+    idle = [name for name, used in zip(corpus.features, varies, strict=True) if not used]
+    listed = ", ".join(idle[:5]) + (", ..." if len(idle) > 5 else "")
+    return [f"{len(idle)} of {len(varies)} features are constant or null, and are ignored: {listed}"] if idle else []
+
+
+def _episodes_with_shown_actions(corpus: Corpus) -> np.ndarray:
+    return np.concatenate([[], *(level.episode[level.action >= 0] for level in corpus.levels.values())])

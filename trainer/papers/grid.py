@@ -1,0 +1,119 @@
+"""Ausin et al., section 5.3: fit a grid of models, rank them by PDIS, and compare rewards by ECR."""
+
+import json
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from features.errors import UserError
+from registry.policy import Floats, Indices, draw_probabilities
+from trainer.corpus import Corpus, Decisions
+from trainer.learner import Report
+from trainer.papers.credit import Vector
+from trainer.papers.figures import ecr_figure, pdis_figure
+from trainer.papers.qlearning import Diverged, Job, Trained
+from trainer.papers.runner import Runner
+from trainer.papers.samples import Samples, make_samples, position_in
+from trainer.papers.tasks import Task, delayed_reward
+from trainer.settings import TrainSettings
+
+
+def candidates(settings: TrainSettings) -> dict[str, TrainSettings]:
+    grid = {}
+    for double, network, k in product(settings.grid.double, settings.grid.network, settings.grid.k):
+        dqn = settings.dqn.model_copy(update={"double": double, "network": network, "k": k})
+        grid[dqn.label] = settings.model_copy(update={"dqn": dqn})
+    return grid
+
+
+def search(
+    task: Task, validation: Corpus, settings: TrainSettings, runner: Runner, report: Report
+) -> tuple[Task, TrainSettings]:
+    """The settings with the highest PDIS on the validation students, and the task with its ECR taken on them."""
+    judge = Judge(task, validation, settings)
+    task, grid = replace(task, starts=judge.samples.take(judge.samples.first)), candidates(settings)
+    jobs = [task.job(candidate) for candidate in grid.values()]
+    outcomes = dict(zip(grid, zip(jobs, runner.run(jobs, f"Fitting {len(jobs)} models"), strict=True), strict=True))
+    fits = {name: (job, outcome) for name, (job, outcome) in outcomes.items() if isinstance(outcome, Trained)}
+    if not fits:
+        raise Diverged(f"no model in the grid converged; the first: {next(iter(outcomes.values()))[1]}")
+    if diverged := [name for name in grid if name not in fits]:
+        report.notes.append(f"Left out of the grid because they diverged: {', '.join(diverged)}.")
+
+    estimates = {name: judge.pdis(judge.samples.values(fit.network(job))) for name, (job, fit) in fits.items()}
+    winner = max(estimates, key=lambda name: estimates[name][0])
+    _describe_ranking(estimates, winner, judge, report)
+    if settings.rewards != "delayed":
+        _compare_rewards(task, *fits[winner], runner, report)
+    return task, grid[winner]
+
+
+def pdis(ratio: Vector, reward: Vector, run: Indices, discount: float) -> Vector:
+    """Each run's rewards, weighted by the product of the importance ratios from its first decision on."""
+    weight = np.concatenate([np.cumprod(part) for part in np.split(ratio, np.flatnonzero(np.diff(run)) + 1)])
+    return np.bincount(run, discount ** position_in(run) * weight * reward)
+
+
+class Judge:
+    """The validation students' decisions, with rewards from a model that never saw them."""
+
+    def __init__(self, task: Task, validation: Corpus, settings: TrainSettings) -> None:
+        level = validation.levels.get(task.level)
+        if level is None or not (rows := np.isin(level.action, [level.actions.index(a) for a in task.actions])).any():
+            raise UserError(f"no validation student has a {task.level}-level decision; raise validation_share")
+        self.samples = samples = make_samples(level, rows, task.actions, task.scaler, level.episode)
+        self.shown, self.settings = (np.arange(len(samples)), samples.action), settings
+        network = task.inferred.network
+        self.reward = samples.values(network)[self.shown] if network else delayed_reward(level, samples)
+        self.weighed = (samples.allowed.sum(1) > 1) & ~level.overridden[rows]
+        self.estimated = bool((self.weighed & np.isnan(level.propensity[rows])).any())
+        self.propensity = _propensity(level, samples)
+
+    def pdis(self, q: Floats) -> tuple[float, float]:
+        """The PDIS of acting on `q`, less that of acting at random, and its standard error over students."""
+        gain = self._value(q, self.settings.grid.exploration) - self._value(q, 1)
+        return float(gain.mean()), float(gain.std() / np.sqrt(max(len(gain) - 1, 1)))
+
+    def _value(self, q: Floats, exploration: float) -> Vector:
+        chances = draw_probabilities(q, self.samples.allowed, self.weighed, "full", exploration)[self.shown]
+        ratio = np.where(self.weighed, chances / self.propensity, 1)
+        return pdis(ratio, self.reward, self.samples.run, self.settings.discount)
+
+
+def _propensity(level: Decisions, samples: Samples) -> Vector:
+    """As logged, or else the action's share of the decisions on the same problem."""
+    problem = np.unique(level.problem[samples.row], return_inverse=True)[1]
+    pair = problem * samples.allowed.shape[1] + samples.action
+    logged = level.propensity[samples.row]
+    return np.where(np.isnan(logged), np.bincount(pair)[pair] / np.bincount(problem)[problem], logged)
+
+
+def _describe_ranking(estimates: dict[str, tuple[float, float]], winner: str, judge: Judge, report: Report) -> None:
+    ranking = [{"model": name, "pdis": value, "standard_error": error} for name, (value, error) in estimates.items()]
+    report.files["grid.json"] = json.dumps(sorted(ranking, key=lambda row: -row["pdis"]), indent=2).encode()
+    report.files["figure4_pdis.png"] = pdis_figure(estimates, winner)
+    report.metrics |= {f"pdis/{name.replace('=', '')}": value for name, (value, _) in estimates.items()}
+    report.chosen["model"] = winner
+    value, error = estimates[winner]
+    report.notes.append(
+        f"{winner} ranks first of {len(estimates)} by PDIS: {value:+.3g} over random, standard error {error:.2g}."
+        " The best of several noisy estimates flatters, so this is not evidence for the policy."
+    )
+    if judge.estimated:
+        report.notes.append(
+            "The log lacks propensities, so PDIS used each action's share of the decisions on a problem."
+        )
+
+
+def _compare_rewards(task: Task, job: Job, fit: Trained, runner: Runner, report: Report) -> None:
+    delayed = replace(job, reward=delayed_reward(task.decisions, task.samples))
+    (outcome,) = runner.run([delayed], "Fitting the winner on delayed rewards")
+    curves = {"inferred": fit.curve("ecr")}
+    if isinstance(outcome, Trained):
+        curves["delayed"] = outcome.curve("ecr")
+    else:
+        report.notes.append("On delayed rewards the same model diverged, so Figure 5 has one curve.")
+    report.curves |= {f"ecr/{name}": curve for name, curve in curves.items()}
+    labelled = {f"{name} rewards": curve for name, curve in curves.items()}
+    report.files["figure5_ecr.png"] = ecr_figure(labelled, job.settings.dqn.label)

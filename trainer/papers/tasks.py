@@ -1,0 +1,145 @@
+"""Turns a corpus into a learning task for each level, with its rewards."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from features.events import Level
+from registry.policy import Indices, Mask, RewardTest, Scaler
+from trainer.checks import learnable_actions
+from trainer.corpus import Corpus, Decisions
+from trainer.learner import Progress, Report
+from trainer.papers.credit import Credit, Inferred, Vector
+from trainer.papers.critical import fit_reward_test
+from trainer.papers.gp import infer_gp
+from trainer.papers.infernet import infer_net
+from trainer.papers.qlearning import Job
+from trainer.papers.samples import Samples, make_samples, number_runs, position_in
+from trainer.scaling import fit_scaler
+from trainer.settings import TrainSettings
+
+FIXED_OPTIONS = {"WE": "tell", "PS": "elicit"}
+
+
+@dataclass(frozen=True)
+class Task:
+    level: Level
+    decisions: Decisions
+    actions: tuple[str, ...]
+    scaler: Scaler
+    samples: Samples
+    credit: Credit
+    inferred: Inferred
+    reward_test: RewardTest | None
+    starts: Samples | None = None
+
+    def job(self, settings: TrainSettings) -> Job:
+        name = f"the {self.level}-level {settings.dqn.label}"
+        return Job(name, self.samples, self.inferred.reward, settings, starts=self.starts)
+
+
+def choose_students(count: int, settings: TrainSettings) -> Mask:
+    """A seeded `validation_share` of them."""
+    return np.random.default_rng(settings.seed).permutation(count) < max(1, round(count * settings.validation_share))
+
+
+def make_tasks(corpus: Corpus, settings: TrainSettings, progress: Progress, report: Report) -> dict[Level, Task]:
+    """The outcome is split over problems, and then each faded problem's share over its steps."""
+    tasks: dict[Level, Task] = {}
+    for level in ("problem", "step"):
+        if level not in corpus.levels:
+            continue
+        decisions = corpus.levels[level]
+        rows = (decisions.action >= 0) & ~_fixed_by_option(corpus, level)
+        if not (actions := learnable_actions(decisions.take(rows))):
+            report.notes.append(f"No {level}-level policy was learned: that level offers no choice to learn from.")
+            continue
+        local = level == "step" and ("problem" in tasks or settings.per_problem)
+        run = number_runs(decisions.episode, *((decisions.parent, decisions.problem) if local else ()))
+        scaler = fit_scaler(decisions.state[rows])
+        samples = make_samples(decisions, rows, actions, scaler, run)
+        credit = _credit(corpus, decisions, samples, tasks.get("problem"), settings)
+        inferred = _infer(level, decisions, samples, credit, settings, progress)
+        reward_test = None
+        if settings.learner == "critical_dqn" and settings.critical.reward_test and inferred.network:
+            reward_test = fit_reward_test(inferred.network, samples, settings.critical)
+        tasks[level] = Task(level, decisions, actions, scaler, samples, credit, inferred, reward_test)
+        _describe(tasks[level], settings, report)
+    return tasks
+
+
+def _fixed_by_option(corpus: Corpus, level: Level) -> Mask:
+    """The steps of a WE that were all told, and those of a PS that were all elicited: nobody chose them."""
+    steps, problems = corpus.levels[level], corpus.levels.get("problem")
+    if level == "problem" or problems is None:
+        return np.zeros(len(steps), bool)
+    implied = [steps.actions.index(s) if (s := FIXED_OPTIONS.get(a)) in steps.actions else -2 for a in problems.actions]
+    implied_at_row = np.append(np.array([*implied, -2])[problems.action], -2)[steps.parent]
+    departures = np.bincount(steps.parent + 1, (steps.action != implied_at_row) & (steps.action >= 0))
+    return departures[steps.parent + 1] == 0
+
+
+def _credit(corpus: Corpus, level: Decisions, samples: Samples, above: Task | None, settings: TrainSettings) -> Credit:
+    episode, parent = level.episode[samples.row], level.parent[samples.row]
+    group, total = number_runs(episode), corpus.outcome[episode]
+    if settings.rewards == "delayed":
+        group = samples.run
+    elif above and np.isin(parent, above.samples.row).all():
+        shares = above.credit.shares(above.inferred.reward)
+        group, total = number_runs(parent), shares[np.searchsorted(above.samples.row, parent)]
+    first = position_in(group) == 0
+    students, student = np.unique(episode[first], return_inverse=True)
+    return Credit(
+        state=samples.state,
+        action=samples.action,
+        n_actions=samples.allowed.shape[1],
+        group=group,
+        weight=settings.discount ** position_in(group),
+        total=total[first],
+        held_out=choose_students(len(students), settings)[student],
+    )
+
+
+def _infer(
+    level: Level, decisions: Decisions, samples: Samples, credit: Credit, settings: TrainSettings, progress: Progress
+) -> Inferred:
+    task = f"Inferring {level}-level rewards"
+    if settings.rewards == "gp":
+        return infer_gp(credit, settings.gp, settings.seed, progress, task)
+    if settings.rewards == "infernet":
+        return infer_net(credit, settings, progress, task)
+    return Inferred(delayed_reward(decisions, samples), credit.held_out_error(credit.fitting_mean))
+
+
+def delayed_reward(level: Decisions, samples: Samples) -> Vector:
+    """The rewards as logged. Steps that are learned problem by problem get their student's outcome as each one ends."""
+    episode = level.episode[samples.row]
+    if samples.run[-1] > number_runs(episode)[-1]:
+        return np.bincount(level.episode, level.reward)[episode] * samples.last
+    kept = np.isin(level.episode, episode)
+    return np.bincount(_nearest_sample(level.episode, samples.row)[kept], level.reward[kept], len(samples))
+
+
+def _nearest_sample(episode: Indices, rows: Indices) -> Indices:
+    """For each decision, the last sample up to it in its episode, or else the first after it. No reward is lost."""
+    before = np.searchsorted(rows, np.arange(len(episode)), "right") - 1
+    return before + ((before < 0) | (episode[rows[before]] != episode))
+
+
+def _describe(task: Task, settings: TrainSettings, report: Report) -> None:
+    prefix, inferred = f"{task.level}/reward", task.inferred
+    of_the_mean = task.credit.held_out_error(task.credit.fitting_mean)
+    report.metrics |= {f"{prefix}/held_out_rmse": inferred.held_out_error, f"{prefix}/rmse_of_the_mean": of_the_mean}
+    report.chosen |= {f"{prefix}/{name}": value for name, value in inferred.chosen.items()}
+    report.curves |= {f"{prefix}/{name}": curve for name, curve in inferred.curves.items()}
+    if inferred.variance is not None:
+        report.metrics[f"{prefix}/posterior_sd"] = float(np.sqrt(inferred.variance.mean()))
+    if task.reward_test:
+        report.chosen |= {f"{prefix}/low": task.reward_test.low, f"{prefix}/high": task.reward_test.high}
+    if inferred.network:
+        report.notes.append(
+            f"{task.level.capitalize()}-level rewards ({settings.rewards}): held-out error {inferred.held_out_error:.3g},"
+            f" against {of_the_mean:.3g} for predicting the mean."
+        )
+    elif settings.learner == "critical_dqn":
+        report.notes.append(f"Delayed rewards have no model, so only the Q gap marks critical {task.level}s.")

@@ -1,0 +1,110 @@
+"""One training run: read the corpus, fit, and register the result as the challenger."""
+
+import json
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from features.errors import UserError
+from features.study import Study
+from features.warehouse import Warehouse
+from registry.deployment import CHALLENGER, mismatch
+from registry.store import Registry, Run
+from trainer.checks import check_corpus
+from trainer.learner import Learner, Progress, Report, silent
+from trainer.loading import Source, load_corpus
+from trainer.settings import TrainSettings, train_settings
+
+
+@dataclass(frozen=True)
+class Result:
+    study: str
+    version: int
+    model_uri: str
+    recipe: str
+    students: int
+    """Those with an outcome."""
+    data: Source
+    metrics: dict[str, float]
+    chosen: dict[str, Any]
+    notes: list[str]
+    seconds: float
+
+
+def train(
+    warehouse: Warehouse,
+    registry: Registry,
+    study: Study,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """`settings` change those in the study's `[training]` table, as in `{"recipe": "ju", "dqn.k": 3}`."""
+    started, progress = time.time(), progress or silent
+    checkpoints = warehouse.home.folder("checkpoints") / study.name
+    own = train_settings({"checkpoints": checkpoints}, study.training, settings or {})
+    learner = find_learner(own)
+    progress("Reading the corpus", 0)
+    corpus, source = load_corpus(warehouse, study)
+    notes = source.notes + check_corpus(corpus, own.min_students)
+    progress("Reading the corpus", 1)
+
+    fit = learner(corpus, own, progress)
+    notes += fit.report.notes
+    if fault := mismatch(fit.policy, study):
+        notes.append(f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc.")
+
+    progress("Registering", 0)
+    version = registry.register(study.name, fit.policy, _run(own, source, fit.report, notes, started))
+    registry.set_alias(study.name, CHALLENGER, version)
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    progress("Registering", 1)
+    return Result(
+        study=study.name,
+        version=version,
+        model_uri=f"models:/{study.name}/{version}",
+        recipe=own.recipe,
+        students=int(np.isfinite(corpus.outcome).sum()),
+        data=source,
+        metrics=fit.report.metrics,
+        chosen=fit.report.chosen,
+        notes=notes,
+        seconds=time.time() - started,
+    )
+
+
+def find_learner(settings: TrainSettings) -> Learner:
+    if not find_spec("torch"):
+        raise UserError(f'the recipe {settings.recipe} needs torch; run `pip install ".[train]"` in the checkout')
+    from trainer.papers import fit
+
+    return fit
+
+
+def _run(settings: TrainSettings, source: Source, report: Report, notes: list[str], started: float) -> Run:
+    stated = settings.model_dump(mode="json", exclude={"checkpoints"})
+    documents = {"settings.json": stated, "data.json": asdict(source), "notes.json": notes}
+    return Run(
+        params=_dotted(stated) | _dotted({"chosen": report.chosen}),
+        metrics=report.metrics,
+        curves=report.curves,
+        files=report.files | {name: json.dumps(content, indent=2).encode() for name, content in documents.items()},
+        tags={
+            "recipe": settings.recipe,
+            "corpus_sha256": source.sha256,
+            "complete_episodes": str(source.episodes["complete"]),
+            "simulated": json.dumps(source.simulated),
+        },
+        started=started,
+    )
+
+
+def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= {f"{key}.{k}": v for k, v in _dotted(value).items()} if isinstance(value, Mapping) else {key: value}
+    return flat
