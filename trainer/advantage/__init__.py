@@ -1,0 +1,1 @@
+"""The default learner: it learns only how actions differ, after taking out what each student brought."""

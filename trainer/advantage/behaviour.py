@@ -1,0 +1,54 @@
+"""The logging policy, where the log does not state it in full."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from registry.policy import Floats, Indices, Mask
+from trainer.corpus import Decisions
+from trainer.episodes import Array, sample_rows
+
+FITTED_ROWS = 20_000
+STATE_PENALTY, PROBLEM_PENALTY = 30.0, 0.5
+
+
+def logging_probabilities(decisions: Decisions, scaled: Floats) -> Array:
+    """[decision, action] as logged; else uniform, if every logged propensity says so; else estimated."""
+    chances = decisions.probabilities.copy()
+    unknown = np.isnan(chances).any(1) | decisions.overridden
+    chances[unknown] = (decisions.allowed / decisions.allowed.sum(1, keepdims=True).clip(1))[unknown]
+    rows = np.flatnonzero(unknown & (decisions.action >= 0))
+    action, problem = decisions.action[rows], np.unique(decisions.problem[rows], return_inverse=True)[1]
+    if np.allclose(decisions.propensity[rows], chances[rows, action], rtol=0.02):
+        return chances
+    shown = np.zeros((problem.max() + 1, len(decisions.actions)), bool)
+    shown[problem, action] = True
+    # With no propensity to say otherwise, an action that a problem never shows was no alternative there.
+    possible = decisions.allowed[rows] & (shown[problem] | np.isfinite(decisions.propensity[rows, None]))
+    possible[np.arange(len(rows)), action] = True
+    chances[rows] = _multinomial(scaled[rows], problem, action, possible)
+    return chances
+
+
+def _multinomial(scaled: Floats, problem: Indices, action: Indices, possible: Mask) -> Array:
+    """Logistic regression of the action on the state and the problem, over the possible actions only."""
+    features, actions, problems = scaled.shape[1], possible.shape[1], problem.max() + 1
+    penalty = np.repeat([STATE_PENALTY, PROBLEM_PENALTY], [features, problems])[:, None]
+    at = sample_rows(len(action), FITTED_ROWS)
+    state, taken = scaled[at], np.eye(actions)[action[at]]
+
+    def log_chances(weights: Array, state: Floats, rows: Indices | slice) -> Array:
+        logits = state @ weights[:features].astype(np.float32) + weights[features:][problem[rows]]
+        return log_softmax(np.where(possible[rows], logits, -1e9), 1)
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        weights = flat.reshape(-1, actions)
+        logs = log_chances(weights, state, at)
+        error, gradient = np.exp(logs) - taken, penalty * weights
+        gradient[:features] += state.T @ error.astype(np.float32)
+        np.add.at(gradient[features:], problem[at], error)
+        return np.sum(penalty * weights**2) / 2 - np.sum(logs * taken), gradient.ravel()
+
+    start = np.zeros((features + problems) * actions)
+    fitted = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
+    return np.exp(log_chances(fitted.reshape(-1, actions), scaled, slice(None)))
