@@ -10,8 +10,7 @@ from streams.link import open_link
 from tutorloop.settings import Settings
 from tutorloop.stack.jars import kafka_jars
 from tutorloop.stack.kafka_node import prepare_node
-from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port
-from tutorloop.stack.supervisor import healthy
+from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, healthy
 
 
 def kafka_process(folder, port, **options):

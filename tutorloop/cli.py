@@ -6,7 +6,7 @@ import sys
 import typer
 
 from features.errors import UserError
-from tutorloop.commands import data, gateway, research, services, simulate, train
+from tutorloop.commands import data, gateway, live, research, services, simulate, train
 
 app = typer.Typer(
     help="Lets an intelligent tutor learn how to teach. Start with `tutorloop demo`.",
@@ -19,8 +19,8 @@ app.command("import")(data.import_logs)
 app.command()(data.sql)
 app.command()(data.export)
 app.command()(train.train)
-for service in (services.up, services.worker, services.sink, services.trainer):
-    app.command()(service)
+for command in (live.demo, live.status, live.replay, services.up, services.worker, services.sink, services.trainer):
+    app.command()(command)
 app.command()(gateway.gateway)
 app.command()(simulate.simulate)
 app.command()(research.init)

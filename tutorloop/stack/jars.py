@@ -29,7 +29,7 @@ def kafka_jars(on_download: Callable[[], None] = lambda: None) -> list[Path]:
             _download(folder)
         if unsound := _unsound(digests):
             raise UserError(
-                f"the downloaded {unsound.name} is missing or does not match its pinned SHA-256, so it will not be run; "
+                f"the downloaded {unsound.name} is missing or fails its pinned SHA-256, so it will not be run; "
                 "delete it from ~/.m2/repository and try again"
             )
     return list(digests)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from features.errors import UserError
 
 TUTORLOOP = [sys.executable, "-P", "-m", "tutorloop"]
 """-P keeps the working directory, which may have a `features.py` of its own, off the path."""
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _WATCHDOG = ["sh", "-c", "trap '' TERM; read _; kill -TERM 0; sleep 15; kill -KILL 0"]
 
 
@@ -33,6 +35,14 @@ def require_free(port: int, service: str, setting: str) -> None:
 def accepts(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def healthy(url: str) -> bool:
+    try:
+        with _DIRECT.open(url, timeout=2):
+            return True
+    except OSError:
+        return False
 
 
 @dataclass

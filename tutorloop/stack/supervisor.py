@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 import time
-import urllib.request
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -15,21 +14,12 @@ from features.errors import UserError
 from registry.store import MLFLOW_DEFAULTS, Registry
 from streams.cluster import connect
 from tutorloop.settings import Settings
-from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, require_free
+from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, healthy, require_free
 from tutorloop.stack.record import StackRecord, sole
 
 Say = Callable[[str], None]
 SERVICES = ("worker", "sink", "gateway", "trainer", "console", "mlflow")
 RESTART_AFTER_S = 5.0
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def healthy(url: str) -> bool:
-    try:
-        with _DIRECT.open(url, timeout=2):
-            return True
-    except OSError:
-        return False
 
 
 @contextmanager

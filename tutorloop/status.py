@@ -1,0 +1,137 @@
+"""What `tutorloop status` finds: the services, what they serve, and whether the data will be trainable."""
+
+import asyncio
+from typing import Any
+
+import duckdb
+
+from features.catalogue import NAMES
+from features.errors import UserError
+from features.warehouse import Warehouse
+from streams.cluster import connect
+from streams.deployments import latest_shipments
+from streams.lag import lag
+from streams.settings import KafkaSettings
+from tutorloop.settings import Settings
+from tutorloop.stack.processes import healthy
+from tutorloop.stack.record import running_stack
+
+Row = dict[str, Any]
+
+# A student's newest decision may simply not have been shown yet.
+_DECISIONS = """
+SELECT study, count(*) AS decisions, count(*) FILTER (overridden) AS overridden,
+       count(*) FILTER (shown IS NULL AND (NOT newest OR received < now() - INTERVAL 2 MINUTE)) AS never_echoed
+FROM (SELECT study, shown, overridden, received, seq = max(seq) OVER (PARTITION BY study, student) AS newest
+      FROM decisions)
+GROUP BY study"""
+_STUDENTS = """
+SELECT study, count(*) AS students, histogram(status) AS episodes,
+       count(*) FILTER (outcome IS NULL AND excluded IS NULL) AS no_outcome,
+       count(*) FILTER (posttest IS NOT NULL AND pretest IS NULL AND outcome IS NULL AND excluded IS NULL) AS no_pretest
+FROM episodes GROUP BY study ORDER BY study"""
+_LATE = "SELECT study, count(*) AS late_events FROM events WHERE late GROUP BY study"
+_FILLED = (
+    f"SELECT study, {', '.join(f'bool_or({name} <> 0) AS {name}' for name in NAMES)} FROM stored.decisions GROUP BY 1"
+)
+_REJECTS = """
+SELECT reason, count(*) AS events, strftime(max(time), '%Y-%m-%d %H:%M:%S UTC') AS latest
+FROM rejects WHERE time > now() - INTERVAL 1 DAY GROUP BY reason ORDER BY max(time) DESC LIMIT 5"""
+
+
+def find_status(settings: Settings) -> Row:
+    stack = running_stack(settings.home)
+    services = {name: healthy(url) for name, url in stack.health.items()} if stack else {}
+    try:
+        kafka = asyncio.run(_kafka(settings.kafka))
+    except UserError as error:
+        kafka = {"error": str(error)}
+    with Warehouse(settings.home).connect() as connection:
+        return {
+            "home": str(settings.home.path),
+            "healthy": all(services.values()) and bool(kafka.get("workers")),
+            "services": services,
+            "pages": stack.pages if stack else {},
+            "kafka": kafka,
+            "studies": _studies(connection),
+            "rejects": _rows(connection, _REJECTS),
+        }
+
+
+async def _kafka(kafka: KafkaSettings) -> Row:
+    cluster = await connect(kafka)
+    workers, sink, shipments = await asyncio.gather(
+        lag(cluster, "workers"), lag(cluster, "sink"), latest_shipments(kafka)
+    )
+    serving = {
+        study: {
+            "models": {alias: f"{model.name} version {model.version}" for alias, model in shipment.models.items()},
+            "refused": shipment.refused,
+        }
+        for study, (_, shipment) in shipments.items()
+    }
+    lags = {"workers_lag": workers.behind(), "sink_lag": sink.behind()}
+    return {"broker": kafka.broker, "workers": workers.members, **lags, "serving": serving}
+
+
+def _studies(connection: duckdb.DuckDBPyConnection) -> dict[str, Row]:
+    blank = {"decisions": 0, "overridden": 0, "never_echoed": 0, "late_events": 0, "unfilled_features": []}
+    studies = {row.pop("study"): blank | row for row in _rows(connection, _STUDENTS)}
+    unfilled = [
+        {"study": row["study"], "unfilled_features": [name for name in NAMES if not row[name]]}
+        for row in _rows(connection, _FILLED)
+    ]
+    for row in [*_rows(connection, _DECISIONS), *_rows(connection, _LATE), *unfilled]:
+        studies.get(row.pop("study"), {}).update(row)
+    return studies
+
+
+def _rows(connection: duckdb.DuckDBPyConnection, query: str) -> list[Row]:
+    result = connection.execute(query)
+    return [dict(zip((column[0] for column in result.description), row, strict=True)) for row in result.fetchall()]
+
+
+def status_text(status: Row) -> str:
+    kafka = status["kafka"]
+    lines = [f"Home      {status['home']}"]
+    if "error" in kafka:
+        lines.append(f"Kafka     down: {kafka['error']}")
+    else:
+        lines.append(f"Kafka     {kafka['broker']}")
+        lines.append(f"Workers   {kafka['workers']}, behind by {kafka['workers_lag']:,} events")
+        lines.append(f"Sink      behind by {kafka['sink_lag']:,} ledger records")
+    for name, up in status["services"].items():
+        lines.append(f"  {name:10}{'up' if up else 'DOWN':6}{status['pages'].get(name, '')}".rstrip())
+    serving = kafka.get("serving", {})
+    for name in sorted(status["studies"].keys() | serving.keys()):
+        lines += ["", f"Study {name}"]
+        if "error" not in kafka:
+            lines += _serving_lines(serving.get(name, {"models": {}, "refused": {}}))
+        lines += _data_lines(status["studies"][name]) if name in status["studies"] else ["  No events yet."]
+    if status["rejects"]:
+        lines += ["", 'Rejected in the last day (all of them: tutorloop sql "FROM rejects")']
+        lines += [f"  {row['events']:,} x {row['reason']!r}, latest {row['latest']}" for row in status["rejects"]]
+    return "\n".join(lines)
+
+
+def _serving_lines(serving: Row) -> list[str]:
+    lines = [f"  Serves {model} as {alias}." for alias, model in serving["models"].items()]
+    refusals = [f"  ! The {alias} is refused: {reason}" for alias, reason in serving["refused"].items()]
+    return (lines or ["  Serves no model, so it explores at random."]) + refusals
+
+
+def _data_lines(study: Row) -> list[str]:
+    episodes = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in study["episodes"].items())
+    unfilled = study["unfilled_features"]
+    findings = [
+        (not study["decisions"], "No decisions yet. Send a `decision_request`, or a `shown` for the tutor's own choice."),
+        (study["never_echoed"], "{never_echoed:,} decisions were never echoed, and cannot train. Send `shown` after each."),
+        (study["overridden"], "{overridden:,} decisions were overridden by the tutor, and are weaker evidence."),
+        (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` events, or import a gradebook."),
+        (study["no_pretest"], "{no_pretest:,} of them have a post-test, and lack only the pretest."),
+        (study["late_events"], "{late_events:,} events came too late to move a feature. Send each student's in order."),
+        (unfilled, f"{len(unfilled)} of {len(NAMES)} features were never filled, such as {', '.join(unfilled[:3])}. "
+                   "--json lists all, and docs/features.md says what fills each."),
+    ]  # fmt: skip
+    summary = f"  {study['students']:,} students ({episodes}); {study['decisions']:,} decisions."
+    return [summary, *(f"  ! {text.format(**study)}" for found, text in findings if found)]
