@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 FORMAT = 1
 WINDOW = 3
 Mode = Literal["full", "critical_optimal", "critical_suboptimal"]
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 
@@ -184,7 +184,7 @@ class RewardTest:
 
     def __call__(self, scaled: Floats, allowed: Mask) -> Mask:
         reward = self.network(scaled)
-        return (((reward < self.low) | (reward > self.high)) & allowed).any(1)
+        return np.any(((reward < self.low) | (reward > self.high)) & allowed, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,6 +110,8 @@ class Registry:
 
     def write(self, name: str, version: int, file: str, content: bytes) -> None:
         run_id = self._version(name, version).run_id
+        if not run_id:
+            raise RegistryError(f"{name} version {version} has no run to hold {file}; it was not made by `train`")
         with self._calling(f"store {file} of {name} version {version}"):
             self._upload(run_id, {file: content})
 

@@ -19,6 +19,8 @@ class Decisions:
     """[decision, feature] before the action; NaN where undefined."""
     action: NDArray[np.int64]
     """[decision] what was shown; -1 where the tutor never said. Such a row still fills later rows' windows."""
+    decided: NDArray[np.int64]
+    """[decision] what the logging policy drew, whatever was then shown; -1 where nothing was drawn."""
     allowed: NDArray[np.bool_]
     """[decision, action]"""
     propensity: NDArray[np.float64]
@@ -53,6 +55,8 @@ class Corpus:
     """[episode] NaN where unknown."""
     outcome: NDArray[np.float64]
     """[episode] the delayed reward; NaN for a student who dropped out, who is attrition and never a zero."""
+    unfinished: NDArray[np.bool_]
+    """[episode] has no outcome yet, and has not been given up on."""
     levels: dict[Level, Decisions]
 
     def __len__(self) -> int:
@@ -71,6 +75,7 @@ class Corpus:
             student=self.student[episodes],
             pretest=self.pretest[episodes],
             outcome=self.outcome[episodes],
+            unfinished=self.unfinished[episodes],
             levels={
                 name: replace(level, episode=number[level.episode]) for name, level in levels.items() if len(level)
             },

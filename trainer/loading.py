@@ -1,7 +1,7 @@
 """Reads a study's corpus from the warehouse, and records exactly what was read."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ SELECT study, student, status, pretest, outcome, measure FROM episodes
 WHERE list_contains($studies, study) ORDER BY study, student
 """
 TRANSITIONS = """
-SELECT study, student, level, source = 'live' AS live, seq, action, allowed, propensity, overridden, reward,
+SELECT study, student, level, source = 'live' AS live, seq, action, decided, allowed, propensity, overridden, reward,
        coalesce(problem, '') AS problem, {chances}, [{features}]::FLOAT[{width}] AS state
 FROM transitions WHERE list_contains($studies, study)
 """
@@ -91,7 +91,7 @@ def corpus_studies(home: Home, study: Study) -> list[str]:
 def corpus_hash(corpus: Corpus) -> str:
     digest = hashlib.sha256()
     for part in (corpus, *corpus.levels.values()):
-        for value in (getattr(part, field.name) for field in fields(part) if field.name != "levels"):
+        for value in (value for name, value in vars(part).items() if name != "levels"):
             digest.update(np.ascontiguousarray(value).data if isinstance(value, np.ndarray) else repr(value).encode())
     return digest.hexdigest()
 
@@ -142,6 +142,7 @@ def _corpus(episodes: pl.DataFrame, rows: pl.DataFrame, features: tuple[str, ...
         student=episodes["student"].to_numpy().astype(str),
         pretest=episodes["pretest"].to_numpy(writable=True),
         outcome=episodes["outcome"].to_numpy(writable=True),
+        unfinished=episodes["status"].is_in(["active", "awaiting_outcome"]).to_numpy(writable=True),
         levels=levels,
     )
 
@@ -164,6 +165,9 @@ def _decisions(rows: pl.DataFrame, level: Level) -> Decisions:
     def matrix(columns: Any) -> np.ndarray:
         return rows.select(column.alias(str(index)) for index, column in enumerate(columns)).to_numpy(order="c")
 
+    def numbered(column: str) -> np.ndarray:
+        return rows[column].replace_strict(actions, range(len(actions)), default=-1).to_numpy().astype(np.int64)
+
     # Where a log does not say what was allowed, it is whatever that level ever showed.
     allowed = matrix(pl.col("allowed").list.contains(a).fill_null(a in shown or not shown) for a in actions)
     unknown = pl.col("propensity") * np.nan
@@ -171,7 +175,8 @@ def _decisions(rows: pl.DataFrame, level: Level) -> Decisions:
         actions=actions,
         episode=rows["episode"].to_numpy().astype(np.int64),
         state=rows["state"].to_numpy(writable=True),
-        action=rows["action"].replace_strict(actions, range(len(actions)), default=-1).to_numpy().astype(np.int64),
+        action=numbered("action"),
+        decided=numbered("decided"),
         allowed=allowed,
         propensity=rows["propensity"].to_numpy(writable=True),
         probabilities=matrix(pl.col(f"p_{a}") if a in ALL_ACTIONS else unknown for a in actions),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from registry.policy import Floats, Indices, Mask, Network
 from trainer.learner import Curve
 
-Vector = NDArray[np.float64]
+Vector = NDArray[Any]
+"""One real number for each decision or group."""
 
 
 @dataclass(frozen=True)

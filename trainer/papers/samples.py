@@ -1,7 +1,7 @@
 """One level's shown decisions, scaled and windowed for learning."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,8 +48,8 @@ class Samples:
 
     def take(self, samples: Mask) -> "Samples":
         kept = {f.name: getattr(self, f.name)[samples] for f in fields(self) if f.name != "scaled"}
-        used, window = np.unique(kept["window"], return_inverse=True)
-        return replace(self, **kept | {"scaled": self.scaled[used], "window": window.reshape(-1, WINDOW)})
+        used, window = np.unique(kept.pop("window"), return_inverse=True)
+        return Samples(scaled=self.scaled[used], window=window.reshape(-1, WINDOW), **kept)
 
 
 def make_samples(level: Decisions, rows: Mask, actions: tuple[str, ...], scaler: Scaler, run: Indices) -> Samples:

@@ -9,7 +9,7 @@ def best_action(q: Tensor, allowed: Tensor) -> Tensor:
 
 
 def greedy_value(*, choosing: Tensor, scoring: Tensor, allowed: Tensor) -> Tensor:
-    """Ausin et al., equation 1 where the target network both chooses and scores; equation 2 where the main one chooses."""
+    """Ausin et al.: equation 1 if the target network both chooses and scores, equation 2 if the main one chooses."""
     return scoring.gather(1, best_action(choosing, allowed)).squeeze(1)
 
 

@@ -138,8 +138,8 @@ def _describe(task: Task, settings: TrainSettings, report: Report) -> None:
         report.chosen |= {f"{prefix}/low": task.reward_test.low, f"{prefix}/high": task.reward_test.high}
     if inferred.network:
         report.notes.append(
-            f"{task.level.capitalize()}-level rewards ({settings.rewards}): held-out error {inferred.held_out_error:.3g},"
-            f" against {of_the_mean:.3g} for predicting the mean."
+            f"{task.level.capitalize()}-level rewards ({settings.rewards}): held-out error"
+            f" {inferred.held_out_error:.3g}, against {of_the_mean:.3g} for predicting the mean."
         )
     elif settings.learner == "critical_dqn":
         report.notes.append(f"Delayed rewards have no model, so only the Q gap marks critical {task.level}s.")

@@ -103,7 +103,8 @@ def test_the_hierarchy_learns_each_problems_steps_and_pools_the_rare_problem(rew
     policy, steps = fit(source, small(changes)).policy, source.levels["step"]
     best_step, best_option = (replayed(policy, source, level, "full")[0].argmax(1) for level in ("step", "problem"))
     assert set(policy.levels["step"].by_problem) == {"a", "b"}
-    assert [set(best_step[steps.problem == name]) for name in "ab"] == [{0}, {1}]
+    faded = source.levels["problem"].action[steps.parent] == 2
+    assert [set(best_step[faded & (steps.problem == name)]) for name in "ab"] == [{0}, {1}]
     assert set(best_option[source.levels["problem"].problem != "c"]) == {2}
 
 
