@@ -63,8 +63,9 @@ class Warehouse:
         self.home = home
         self.batches = Batches(home.folder("warehouse"), clock)
         with FileLock(home.folder("locks") / "views"):
-            if not self.batches.latest():
+            if not (latest := self.batches.latest()):
                 self._create()
+        Manifest.of(latest)  # refuses a newer format
         self.refresh_views()
 
     def snapshot(self) -> Snapshot:

@@ -1,0 +1,32 @@
+import math
+from itertools import count
+
+import numpy as np
+
+from features.catalogue import NAMES
+from features.events import validate
+from features.fold import Fold
+from features.study import Study
+
+
+def vectors(records):
+    """Each decision's features by name, with None for null."""
+    rows = np.frombuffer(records.states, np.float32).reshape(-1, len(NAMES)).tolist()
+    return [{name: None if math.isnan(x) else x for name, x in zip(NAMES, row, strict=True)} for row in rows]
+
+
+class Log:
+    """One student's events, written by hand. `after` is the seconds since the previous one."""
+
+    def __init__(self, study=None):
+        self.fold = Fold(lambda name: study or Study())
+        self.time, self.ids, self.sent = 1.7e9, count(), []
+
+    def add(self, kind, after=0, **fields):
+        self.time += after
+        self.sent.append({"id": f"e{next(self.ids)}", "student": "ann", "time": self.time, "type": kind} | fields)
+        self.fold.apply(validate(self.sent[-1]))
+        return self
+
+    def features(self, after=0, **fields):
+        return vectors(self.add("decision_request", after, **fields).fold.records)[-1]

@@ -1,0 +1,116 @@
+"""What the views make of scores, echoes and exclusions."""
+
+import time
+from itertools import count
+
+import pytest
+
+from features.frames import frames
+from features.home import Home
+from features.warehouse import Warehouse
+from registry.teacher import Teacher
+
+DAY = 86_400
+
+
+class Course:
+    def __init__(self, folder, study_file=""):
+        self.home, self.ids, self.start = Home(folder), count(), time.time() - 20 * DAY
+        (self.home.folder("studies") / "default.toml").write_text(study_file)
+        self.teacher = Teacher(self.home.study("default"))
+
+    def send(self, student, kind, day=0, **fields):
+        event = {"id": next(self.ids), "student": student, "time": self.start + day * DAY, "type": kind}
+        return self.teacher.send([event | fields])
+
+    def decide(self, student, day=0, **echo):
+        (reply,) = self.send(student, "decision_request", day)
+        self.send(student, "shown", day, **{"decision": reply["id"], "action": reply["action"]} | echo)
+        return reply
+
+    def grade(self, student, pre, post, **fields):
+        self.send(student, "score", test="pretest", score=pre, **fields)
+        self.send(student, "score", 9, test="posttest", score=post, **fields)
+
+    def sql(self, query):
+        warehouse = Warehouse(self.home)
+        with warehouse.batch() as batch:
+            for table, frame in frames(self.teacher.fold.take_records().packed(), "live").items():
+                batch.add(table, frame)
+        return warehouse.connect().execute(query).fetchall()
+
+
+@pytest.fixture
+def course(tmp_path):
+    return Course(tmp_path)
+
+
+def test_the_latest_grade_counts_and_the_first_sitting_ends_the_episode(course):
+    course.decide("ann")
+    course.decide("ann", 1)
+    course.grade("ann", 0.75, 0.8)
+    course.decide("ann", 10)
+    course.send("ann", "score", 12, test="posttest", score=0.9)
+    assert course.sql("SELECT reward, done FROM transitions ORDER BY position") == [
+        (0, False),
+        (pytest.approx(0.3), True),
+    ]
+
+
+def test_an_old_grade_resent_after_the_window_does_not_undo_a_regrade(course):
+    course.send("ann", "score", test="posttest", score=0.2, id="first")
+    course.send("ann", "score", test="posttest", score=0.9)
+    for _ in range(200):
+        course.send("ann", "hint")
+    course.send("ann", "score", test="posttest", score=0.2, id="first")
+    assert course.sql("SELECT score, (SELECT count(*) FROM events WHERE type = 'score') FROM scores") == [(0.9, 2)]
+
+
+@pytest.mark.parametrize(
+    ("study_file", "fields", "outcome"),
+    [
+        ("", {}, 20),
+        ("", {"max_score": 100}, 0.2 / 0.4**0.5),
+        ("[reward]\noutcome = 'nlg'\nmax_scores = {pretest = 100, posttest = 100}", {}, 0.5),
+        ("[reward]\noutcome = 'gain'\nmax_scores = {pretest = 120, posttest = 100}", {}, 0.3),
+    ],
+)
+def test_points_become_shares_only_where_the_maximum_is_known(tmp_path, study_file, fields, outcome):
+    course = Course(tmp_path, study_file)
+    course.grade("ann", 60, 80, **fields)
+    assert course.sql("SELECT outcome FROM episodes") == [(pytest.approx(outcome),)]
+
+
+def test_each_status_and_that_a_missing_outcome_is_never_zero(tmp_path):
+    course = Course(tmp_path, "[exclude]\n'test*' = 'test account'\n[reward]\ndropped_after_days = 10")
+    for student, day in [("active", 15), ("waits", 15), ("left", 0), ("done", 0), ("tester", 0), ("perfect", 0)]:
+        course.decide(student, day)
+    course.send("waits", "finish", 15)
+    course.grade("done", 0.75, 1)
+    course.grade("tester", 0.5, 1)
+    course.grade("perfect", 1, 1)
+    query = "SELECT student, status, excluded, reward FROM episodes JOIN transitions USING (study, student) ORDER BY 1"
+    assert course.sql(query) == [
+        ("active", "active", None, None),
+        ("done", "complete", None, 0.5),
+        ("left", "dropped", None, None),
+        ("perfect", "excluded", "perfect pretest", None),
+        ("tester", "excluded", "test account", None),
+        ("waits", "awaiting_outcome", None, None),
+    ]
+
+
+def test_only_a_followed_draw_has_a_propensity(course):
+    course.decide("followed")
+    course.decide("coincided", chosen_by="fallback")
+    course.send("overrode", "decision_request", allowed=["WE"], id="r")
+    course.send("overrode", "shown", action="PS", decision="r")
+    course.send("silent", "decision_request")
+    assert course.sql("SELECT student, propensity, overridden FROM transitions ORDER BY 1") == [
+        ("coincided", None, True),
+        ("followed", pytest.approx(1 / 3), False),
+        ("overrode", None, True),
+        ("silent", None, False),
+    ]
+    assert course.sql("SELECT action, shown FROM decisions WHERE student = 'overrode'") == [("WE", "PS")]
+    assert course.sql("SELECT action FROM transitions WHERE student = 'overrode'") == [("PS",)]

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from features.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, validate
+from features.frames import frames
+from features.study import Study
+from registry.teacher import Teacher
+
+ATTEMPT = {"id": "1", "student": "ann", "time": "2027-01-02T10:00:00Z", "type": "attempt", "correct": True}
+
+
+@pytest.mark.parametrize("time", ["2027-01-02T11:00:00+01:00", 1798884000, 1798884000000, "2027-01-02 10:00:00z"])
+def test_each_spelling_of_a_time_is_the_same_instant(time):
+    assert parse(json.dumps(ATTEMPT | {"time": time}).encode())["time"].timestamp() == 1798884000
+
+
+@pytest.mark.parametrize(
+    ("raw", "reason"),
+    [
+        (json.dumps(ATTEMPT | {"time": "2027-01-02T10:00:00"}), "time: .*timezone"),
+        (json.dumps(ATTEMPT | {"correct": "RIGHT"}), "correct: "),
+        (json.dumps(ATTEMPT | {"student": " "}), "student: "),
+        (json.dumps(ATTEMPT | {"student": "\ud800"}), "JSON"),
+        (json.dumps(ATTEMPT | {"study": "../x"}), "study: "),
+        (json.dumps(ATTEMPT | {"type": "atempt"}), "expected tags: 'attempt'"),
+        (json.dumps(ATTEMPT | {"type": "score", "test": "t", "score": float("nan")}), "score: "),
+        (json.dumps(ATTEMPT | {"note": "x" * MAX_EVENT_BYTES}), "the limit is 65,536"),
+        ("[" * 5000, "recursion limit"),
+    ],
+)
+def test_an_invalid_event_is_refused_with_its_cause(raw, reason):
+    with pytest.raises(InvalidEvent, match=reason):
+        parse(raw.encode())
+
+
+def test_free_text_is_not_kept():
+    assert "answer" not in validate(ATTEMPT | {"answer": "my name is Ann"})
+
+
+def test_a_request_cannot_mix_levels():
+    with pytest.raises(InvalidEvent, match="tell is not a problem action"):
+        level_of({"allowed": ["WE", "tell"]})
+
+
+names = st.sampled_from(["a", "b", "A b", "\x1c", 'é"\n/', "\u2028x"])
+actions = st.sampled_from(ACTIONS["problem"] + ACTIONS["step"])
+kinds = "attempt hint tell decision_request shown problem_start problem_end skip restart score finish enrol forget"
+optional = {
+    **dict.fromkeys(["problem", "step", "principle", "session", "decision", "arm", "curriculum_level"], names),
+    **dict.fromkeys(["words", "n_steps", "difficulty"], st.integers(0, 10**6)),
+    **dict.fromkeys(["asked", "consent", "last_in_level"], st.booleans()),
+    "skills": st.lists(names, max_size=3),
+    "allowed": st.lists(actions, min_size=1, max_size=2),
+    "phase": st.just("test"),
+}
+events = st.fixed_dictionaries(
+    {
+        "id": st.integers(0, 40),
+        "student": names,
+        "time": st.floats(0, 7e9),
+        "type": st.sampled_from(kinds.split()),
+        "correct": st.booleans(),
+        "action": actions,
+        "test": names,
+        "score": st.floats(-1e9, 1e9),
+    },
+    optional={key: st.none() | values for key, values in optional.items()},
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(events, min_size=5, max_size=25))
+def test_no_valid_event_can_stop_a_worker_or_the_sink(log):
+    policies = ("expert", "student_choice", "student_choice_critical", "model")
+    teacher = Teacher(Study(arms={name: {"policy": name, "explanations": "personalised"} for name in policies}))
+    for event in log:
+        try:
+            replies = teacher.send([event])
+        except InvalidEvent:
+            continue
+        assert all(reply["action"] in (None, *reply["allowed"]) for reply in replies)
+    records = teacher.fold.take_records()
+    assert len(frames(records.packed(), "live").get("events", ())) == len(records.events)
