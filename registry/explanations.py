@@ -78,10 +78,9 @@ def _reason(study: Study, features: Floats, drivers: Sequence[str]) -> str:
     for name in drivers:
         value = float(features[COLUMN[name]])
         for reason in REASONS:
-            if reason.feature == name and reason.low <= value <= reason.high:
+            if reason.feature == name and reason.low <= value <= reason.high and _text(study, reason.message):
                 # Rounded down, since "100%" must never be said of 99.6%.
-                if text := _text(study, reason.message, int(value * reason.scale + 1e-4)):
-                    return text
+                return _text(study, reason.message, int(value * reason.scale + 1e-4))
     return ""
 
 

@@ -32,7 +32,9 @@ def spreads(features: Sequence[str], state: Floats) -> dict[str, Spread]:
 
 def write_profile(features: Sequence[str], states: Mapping[str, Floats]) -> bytes:
     """`states` is by level."""
-    return json.dumps({"format": FORMAT, "levels": {level: spreads(features, s) for level, s in states.items()}}).encode()
+    return json.dumps(
+        {"format": FORMAT, "levels": {level: spreads(features, s) for level, s in states.items()}}
+    ).encode()
 
 
 def read_profile(content: bytes, level: str) -> dict[str, Spread]:

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from features.errors import UserError
-from tutorloop.commands import data, gateway, live, research, services, simulate, train
+from tutorloop.commands import data, evidence, gateway, live, research, services, simulate, train
 
 app = typer.Typer(
     help="Lets an intelligent tutor learn how to teach. Start with `tutorloop demo`.",
@@ -18,7 +18,11 @@ app = typer.Typer(
 app.command("import")(data.import_logs)
 app.command()(data.sql)
 app.command()(data.export)
+app.command()(data.forget)
 app.command()(train.train)
+app.command()(evidence.evaluate)
+app.command()(evidence.promote)
+app.command()(evidence.rollback)
 for command in (live.demo, live.status, live.replay, services.up, services.worker, services.sink, services.trainer):
     app.command()(command)
 app.command()(gateway.gateway)

@@ -9,13 +9,14 @@ from tutorloop.simulation.curriculum import simulated_study
 
 CLASS_SIZE = 25
 DEMO_EFFECT = 2.0
+LONGEST_DAYS = 12
 
 
 @dataclass(frozen=True)
 class Cohort:
     students: int = 200
     seed: int = 1
-    """Another seed gives other students, with other ids."""
+    """Another seed gives other students, with other ids. So does another study, under the same ids."""
     effect: float = 1.0
     """How much the choice of action matters; at 0, not at all."""
     only_steps: bool = False
@@ -26,7 +27,7 @@ class Cohort:
     arm: str | None = None
     """Enrols the whole class in this arm. Left out, the roster or the study's hash decides."""
     start: datetime = datetime(2025, 9, 1, 9, tzinfo=UTC)
-    """Students' own clocks run from here, for at most 12 days."""
+    """Students' own clocks run from here, for at most `LONGEST_DAYS`."""
 
     def __post_init__(self) -> None:
         if not self.study.is_simulated:

@@ -65,7 +65,7 @@ EXERCISES = (
     Exercise("survey", 2, 0, ("three_events", "de_morgan", "complement"), last_in_level=True),
     Exercise("screening", 3, 2, ("bayes", "product", "bayes")),
     Exercise("circuits", 3, 1, ("de_morgan", "at_least_one", "three_events", "disjoint")),
-    Exercise("spam", 3, 2, ("bayes", "two_events", "de_morgan")),
+    Exercise("spam", 3, 2, ("bayes", "complement")),
     Exercise("factory", 3, 2, ("bayes", "three_events", "repeated_trials", "at_least_one"), last_in_level=True),
 )
 

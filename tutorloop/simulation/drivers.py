@@ -6,7 +6,7 @@ from statistics import fmean
 
 from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.curriculum import Exercise, Step
-from tutorloop.simulation.student import OwnChoice, RawEvent, Reply, Student
+from tutorloop.simulation.student import Dialogue, OwnChoice, RawEvent, Reply, Student
 
 Send = Callable[[list[RawEvent]], Iterable[Reply]]
 """Takes many students' events and answers the requests among them, as `Teacher.send` does."""
@@ -29,15 +29,39 @@ def log(cohort: Cohort, choice: OwnChoice = at_random) -> Iterator[RawEvent]:
         yield from next(Student(cohort, number, choice).attend())
 
 
+class Room:
+    """A class at work, with no I/O. When a student leaves, the next takes the seat."""
+
+    def __init__(self, cohort: Cohort, seats: int = STUDENTS_AT_ONCE) -> None:
+        self.cohort, self.seats = cohort, seats
+        self.students: list[Student] = []
+        self._waiting: dict[str, Dialogue] = {}
+
+    @property
+    def done(self) -> int:
+        return len(self.students) - len(self._waiting)
+
+    def next_events(self, replies: Iterable[Reply]) -> list[RawEvent]:
+        """What everyone does, given the replies to the previous events. Empty once the class is over."""
+        events = []
+        for reply in replies:
+            events += self._waiting[reply["student"]].send(reply)
+            if events[-1]["type"] != "decision_request":
+                del self._waiting[reply["student"]]
+        while len(self._waiting) < self.seats and len(self.students) < self.cohort.students:
+            self.students.append(student := Student(self.cohort, len(self.students)))
+            self._waiting[student.name] = student.attend()
+            events += next(self._waiting[student.name])
+        return events
+
+
 def teach(cohort: Cohort, send: Send) -> list[Student]:
     """Run the class to its end, with every decision asked of `send`."""
-    students = [Student(cohort, number) for number in range(cohort.students)]
-    for first in range(0, len(students), STUDENTS_AT_ONCE):
-        dialogues = {student.name: student.attend() for student in students[first : first + STUDENTS_AT_ONCE]}
-        events = [event for dialogue in dialogues.values() for event in next(dialogue)]
-        while events:
-            events = [event for reply in send(events) for event in dialogues[reply["student"]].send(reply)]
-    return students
+    room = Room(cohort)
+    events = room.next_events([])
+    while events:
+        events = room.next_events(send(events))
+    return room.students
 
 
 def true_gain(cohort: Cohort, send: Send | None = None, choice: OwnChoice = at_random) -> float:

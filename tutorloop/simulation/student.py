@@ -28,9 +28,9 @@ class Student:
         self.name = f"s{cohort.seed}-{number:04d}"
         self.class_id = f"c{cohort.seed}-{number // CLASS_SIZE:02d}"
         # Traits, calendar and test luck have their own stream, so two policies can teach the very same student.
-        self._fate = Random(f"fate {self.name}")
-        self.rng = Random(f"work {self.name}")
-        self.mind = Mind.draw(self._fate, Random(self.class_id), cohort.effect)
+        self._fate = Random(f"fate {cohort.study.name} {self.name}")
+        self.rng = Random(f"work {cohort.study.name} {self.name}")
+        self.mind = Mind.draw(self._fate, Random(f"{cohort.study.name} {self.class_id}"), cohort.effect)
         self._pretest_answers = self._answers()
         self.pretest = sum(self._pretest_answers) / len(TEST_ITEMS)
         self.posttest: float | None = None

@@ -1,0 +1,123 @@
+"""The example studies and each kind of arm, as the simulated class meets them."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from features.catalogue import NAMES
+from features.events import ACTIONS
+from features.home import Home
+from features.messages import MESSAGES
+from features.study import read_study
+from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.teacher import Teacher
+from tests.registry.policies import unit_scaler
+from tests.tutorloop.classes import rows, run_json, save_study, store, teach_and_store
+from tutorloop.simulation.cohort import Cohort
+from tutorloop.simulation.curriculum import EXERCISES, simulated_study
+from tutorloop.simulation.drivers import teach
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "studies"
+LEVEL_OF = {exercise.name: exercise.level for exercise in EXERCISES}
+
+
+def habit_policy(study):
+    """Prefers to go on telling, or on eliciting, and critically so after two steps of the same."""
+    features = ("told_since_elicit", "elicited_since_tell")
+    weights = {"problem": [[0, 0, 1], [1, 0, 0]], "step": [[0, 1], [1, 0]]}
+    heads = {level: Head(Network([Dense(np.array(w), np.eye(len(w[0]))[0] / 10)]), 1.5) for level, w in weights.items()}
+    return Policy(
+        features, study.slots, {k: LevelPolicy(ACTIONS[k], unit_scaler(2), head) for k, head in heads.items()}
+    )
+
+
+def taught_example(folder, name, students=45):
+    home = Home(folder)
+    study = home.resolve(str(EXAMPLES / f"{name}.toml"))
+    teach_and_store(home, Teacher(study, {"1": habit_policy(study)}), students)
+    return home
+
+
+def test_every_feature_varies_and_none_copies_another():
+    teacher = Teacher(simulated_study())
+    teach(Cohort(100), teacher.send)
+    states = np.frombuffer(teacher.fold.records.states, np.float32).reshape(-1, len(NAMES)).T
+    assert [name for name, column in zip(NAMES, states, strict=True) if not np.nanstd(column) > 0] == []
+    twins = defaultdict(list)
+    for name, column in zip(NAMES, states, strict=True):
+        twins[np.nan_to_num(column, nan=-1).tobytes()].append(name)
+    assert [names for names in twins.values() if len(names) > 1] == []
+
+
+def test_the_examples_describe_the_simulated_tutor_and_train_on_the_pilot():
+    studies = [read_study(path) for path in EXAMPLES.glob("*.toml")]
+    assert all(study.skills == simulated_study().skills for study in studies)
+    assert {study.name: study.train_on for study in studies} == {"pilot": ()} | dict.fromkeys(
+        ("ausin-f18", "ausin-s19", "ju"), ("pilot",)
+    )
+
+
+def test_ausins_spring_study_runs_as_designed(tmp_path):
+    home = taught_example(tmp_path, "ausin-s19")
+    query = """SELECT arm, student, problem, shown, chosen_by, message FROM decisions JOIN episodes USING (student, arm)
+               WHERE status = 'complete' ORDER BY seq"""
+    levels, messages, choosers = defaultdict(list), defaultdict(set), Counter()
+    for arm, student, problem, shown, chosen_by, message in rows(home, query):
+        levels[arm, student, LEVEL_OF[problem]].append(shown)
+        messages[arm].add(message)
+        choosers[arm] += chosen_by == "student"
+    assert {shown[-1] for shown in levels.values()} == {"PS"}
+    assert {tuple(shown) for key, shown in levels.items() if key[0] == "expert"} == {("WE", "PS", "WE", "PS")}
+    assert all(set(shown) == {"WE", "PS"} for key, shown in levels.items() if key[0] == "student_choice")
+    assert list(+choosers) == ["student_choice"]
+    assert messages["expert"] == messages["student_choice"] == {None}
+    assert MESSAGES["PS"] in messages["dqn_explained"] <= {MESSAGES[key] for key in ("PS", "WE", "WE_new_level")}
+    report = run_json(home, "report", "--study", "ausin-s19")
+    assert [finding["versus"] for finding in report["findings"]] == ["expert", "expert"]
+    expert = {row["measure"]: row["mean"] for row in report["means"] if row["arm"] == "expert"}
+    assert (expert["PS"], expert["WE"], report["simulated"]) == (6, 6, True)
+    assert 10 < expert["minutes"] < 60
+
+
+def test_jus_study_acts_well_or_badly_only_at_critical_moments(tmp_path):
+    home = taught_example(tmp_path, "ju")
+    query = """SELECT arm, critical, round(avg(((action = 'elicit') = (q_elicit > q_tell))::INT), 2), min(propensity)
+               FROM decisions WHERE level = 'step' GROUP BY ALL"""
+    found = {(arm, critical): (best, chance) for arm, critical, best, chance in rows(home, query)}
+    assert found["critical_optimal", True] == found["full", True] == found["full", False] == (1, 1)
+    assert found["critical_suboptimal", True] == (0, 1)
+    assert found["critical_optimal", False][1] == found["critical_suboptimal", False][1] == 0.5
+    measures = {row["measure"] for row in run_json(home, "report", "--study", "ju")["anova"]}
+    assert measures >= {"full_posttest sqrt_nlg", "FWE", "elicit", "tell", "hints", "critical_step_share"}
+
+
+def test_the_report_says_when_a_pinned_version_never_served(tmp_path):
+    home = Home(tmp_path)
+    teach_and_store(home, Teacher(home.resolve(str(EXAMPLES / "ausin-f18.toml"))), 8)
+    assert "taught without one" in run_json(home, "report", "--study", "ausin-f18")["warnings"][0]
+
+
+def test_the_tutor_overrides_a_choosing_student_only_at_critical_moments(tmp_path):
+    home = Home(tmp_path)
+    study = save_study(home, arms={"shared": {"policy": "student_choice_critical"}})
+    teach_and_store(home, Teacher(study, {"champion": habit_policy(study)}), 20)
+    found = rows(home, "SELECT DISTINCT critical, chosen_by FROM decisions WHERE len(allowed) > 1 ORDER BY 1")
+    assert found == [(False, "student"), (True, "policy")]
+
+
+@pytest.mark.parametrize("withdrawn", [False, True])
+def test_a_student_without_consent_appears_nowhere_in_the_report(tmp_path, withdrawn):
+    home = Home(tmp_path)
+    teacher = Teacher(save_study(home, arms={"a": {"policy": "random"}, "b": {"policy": "expert"}}))
+    refusal = [{"id": "no", "student": "s1-0000", "time": 0, "type": "enrol", "consent": False}]
+    teacher.send([] if withdrawn else refusal)
+    teach(Cohort(12, study=teacher.deployment.study), teacher.send)
+    teacher.send(refusal if withdrawn else [])
+    store(home, teacher)
+    report = run_json(home, "report", "--study", "demo")
+    assert sum(row["assigned"] for row in report["flow"]) == 11
+    assert "consent" not in str(report)
+    shown = rows(home, "SELECT DISTINCT shown FROM decisions WHERE student = 's1-0000'")
+    assert (shown == [("PS",)]) != withdrawn

@@ -1,0 +1,116 @@
+"""What the console shows of the class and its students."""
+
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from features.errors import UserError
+from tutorloop.rows import Record, records
+
+ACTIVE_MINUTES = 5
+CHART_MINUTES = 30
+PAGE = 50
+TIMELINE_PAGE = 500
+MAP_PROBLEMS, MAP_SKILLS = 60, 14
+
+_RECENT = "study = $study AND received > now() - to_minutes($minutes)"
+_NOW = f"""
+SELECT (SELECT count(DISTINCT student) FROM stored.events WHERE {_RECENT} AND type NOT IN ('score', 'enrol')) AS active,
+       (SELECT max(received) FROM stored.decisions WHERE study = $study) AS latest,
+       count(*) FILTER (received > now() - INTERVAL 1 MINUTE) / 60 AS rate,
+       median(latency_ms) AS p50, quantile_cont(latency_ms, 0.99) AS p99
+FROM stored.decisions WHERE {_RECENT}
+"""
+_PER_MINUTE = f"""
+SELECT greatest(0, floor(epoch(now() - received) / 60))::INT AS ago, count(*) AS n
+FROM stored.decisions WHERE {_RECENT} GROUP BY ago
+"""
+_REJECTS = """
+SELECT reason, count(*) AS n, max(time) AS latest, arg_max(student, time) AS student, sum(count(*)) OVER () AS total
+FROM rejects WHERE coalesce(study, $study) = $study GROUP BY reason ORDER BY latest DESC LIMIT 8
+"""
+_MIX = """
+SELECT coalesce(arm, 'no arm') AS arm, level, coalesce(shown, action) AS action, count(*) AS n
+FROM decisions WHERE study = $study AND coalesce(shown, action) IS NOT NULL GROUP BY ALL
+ORDER BY 1, 2, list_position(['WE', 'tell', 'FWE'], coalesce(shown, action)) NULLS LAST, 3
+"""
+_STUDENTS = """
+SELECT student, arm, class_id, status, excluded, pretest, posttest, last_seen, count(*) OVER () AS total
+FROM episodes WHERE study = $study AND consent AND contains(lower(concat_ws(' ', student, arm, class_id)), lower($text))
+   OR study = $study AND consent AND student = $pseudonym
+ORDER BY last_seen DESC, student LIMIT $limit OFFSET $offset
+"""
+_TIMELINE = """
+WITH own AS (
+    FROM decisions WHERE study = $study AND student = $student
+), work AS (
+    SELECT decision.id, count_if(correct) AS correct, count_if(NOT correct) AS wrong, count_if(type = 'hint') AS hints,
+           bool_or(type = 'skip') AS skipped
+    FROM (FROM events WHERE study = $study AND student = $student AND phase IS DISTINCT FROM 'test') AS event
+    ASOF JOIN own AS decision ON (event.source = 'live') = (decision.source = 'live') AND event.seq > decision.seq
+    GROUP BY ALL
+)
+SELECT id, time, level, problem, step, skill, allowed, action, shown, chosen_by, overridden, propensity, critical,
+       model_version, message, work.* EXCLUDE (id), count(*) OVER () AS total
+FROM own LEFT JOIN work USING (id) ORDER BY source = 'live', seq LIMIT $limit OFFSET $offset
+"""
+_CRITICAL = """
+SELECT coalesce(problem, '(unnamed)') AS problem, if(level = 'step', coalesce(skill, '(unnamed)'), NULL) AS skill,
+       avg(critical::INT) AS share, count(*) AS n, avg(seq) AS position
+FROM stored.decisions WHERE study = $study AND critical IS NOT NULL AND len(allowed) > 1 GROUP BY ALL ORDER BY position
+"""
+
+
+def study_names(connection: DuckDBPyConnection) -> list[str]:
+    """Those with data, the most recently active first."""
+    query = """SELECT study FROM (SELECT study, received FROM stored.events UNION ALL SELECT study, time FROM imports)
+               GROUP BY study ORDER BY max(received) DESC NULLS LAST, study"""
+    return [row["study"] for row in records(connection, query)]
+
+
+def live(connection: DuckDBPyConnection, study: str) -> dict[str, Any]:
+    counts = {row["ago"]: row["n"] for row in records(connection, _PER_MINUTE, study=study, minutes=CHART_MINUTES)}
+    statuses = (
+        "SELECT status, count(*) AS n FROM episodes WHERE study = $study AND consent GROUP BY ALL ORDER BY n DESC"
+    )
+    return {
+        "now": records(connection, _NOW, study=study, minutes=ACTIVE_MINUTES)[0],
+        "active_minutes": ACTIVE_MINUTES,
+        "per_minute": [counts.get(ago, 0) for ago in reversed(range(CHART_MINUTES))],
+        "rejects": records(connection, _REJECTS, study=study),
+        "mix": records(connection, _MIX, study=study),
+        "statuses": records(connection, statuses, study=study),
+        "serving": records(connection, "FROM promotions WHERE study = $study AND until IS NULL", study=study),
+    }
+
+
+def students(connection: DuckDBPyConnection, study: str, text: str, pseudonym: str, page: int) -> list[Record]:
+    """`pseudonym` is that of the text, so that a student can be found by their e-mail address."""
+    return records(connection, _STUDENTS, study=study, text=text, pseudonym=pseudonym, limit=PAGE, offset=page * PAGE)
+
+
+def timeline(connection: DuckDBPyConnection, study: str, student: str, page: int) -> dict[str, Any]:
+    who = {"study": study, "student": student}
+    episode = records(connection, "FROM episodes WHERE study = $study AND student = $student AND consent", **who)
+    if not episode:
+        raise UserError(f"study {study} has no student {student}")
+    decisions = records(connection, _TIMELINE, limit=TIMELINE_PAGE, offset=page * TIMELINE_PAGE, **who)
+    return {"episode": episode[0], "decisions": decisions}
+
+
+def critical_map(connection: DuckDBPyConnection, study: str) -> dict[str, Any]:
+    """A cell's skill is None for the decision on the whole problem. A large tutor shows its busiest part."""
+    cells = records(connection, _CRITICAL, study=study)
+    problems, skills = _busiest(cells, "problem", MAP_PROBLEMS), _busiest(cells, "skill", MAP_SKILLS)
+    shown = {(cell["problem"], cell["skill"]): cell for cell in cells if cell["problem"] in problems}
+    shown = {at: cell for at, cell in shown.items() if cell["skill"] in skills}
+    return {"problems": problems, "skills": skills, "cells": shown, "left_out": len(cells) - len(shown)}
+
+
+def _busiest(cells: list[Record], key: str, limit: int) -> list[str | None]:
+    """In the order in which students meet them."""
+    totals: dict[str | None, int] = {}
+    for cell in cells:
+        totals[cell[key]] = totals.get(cell[key], 0) + cell["n"]
+    kept = set(sorted(totals, key=totals.__getitem__)[-limit:])
+    return [name for name in totals if name in kept]

@@ -1,0 +1,131 @@
+"""What the console shows of the models: versions, what they attend to, and drift from their corpus."""
+
+import json
+from math import hypot, isnan, sqrt
+from typing import Any
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+
+from features.catalogue import NAMES
+from features.events import ACTIONS, Level
+from features.study import Study
+from registry.attribution import Situation, lead_and_effects
+from registry.deployment import CHALLENGER, CHAMPION, Served
+from registry.policy import Floats, history
+from registry.profile import PROFILE_FILE, Spread, read_profile, spreads
+from registry.store import Registry
+from tutorloop.inspection.explanation import MEANINGS
+from tutorloop.rows import Record
+
+VERSIONS_SHOWN = 20
+FEATURES_SHOWN = 12
+IMPORTANCE_STUDENTS, IMPORTANCE_DECISIONS = 40, 100
+DRIFT_STUDENTS, LEAST_DRIFT_STUDENTS = 500, 20
+
+
+def versions(connection: DuckDBPyConnection, registry: Registry, study: str) -> list[Record]:
+    """The newest, and any older one that has an alias."""
+    aliases = {alias: registry.version_of(study, alias) for alias in (CHAMPION, CHALLENGER)}
+    numbers = {*registry.versions(study)[-VERSIONS_SHOWN:], *filter(None, aliases.values())}
+    query = "SELECT model_version, count(*) FROM stored.decisions WHERE model = ? GROUP BY ALL"
+    served = dict(connection.execute(query, [study]).fetchall())
+    return [
+        {
+            "version": version,
+            "aliases": [alias for alias, number in aliases.items() if number == version],
+            "tags": registry.tags(study, version),
+            "evidence": json.loads(registry.read(study, version, "evidence.json") or "null"),
+            "decisions": served.get(version, 0),
+        }
+        for version in sorted(numbers, reverse=True)
+    ]
+
+
+def current_model(connection: DuckDBPyConnection, registry: Registry, study: Study) -> Served | None:
+    """The version that made the latest decision; before any has, the champion or the challenger."""
+    query = """SELECT model, model_version FROM stored.decisions WHERE study = ? AND model IS NOT NULL
+               ORDER BY received DESC LIMIT 1"""
+    aliased = [(study.name, registry.version_of(study.name, alias)) for alias in (CHAMPION, CHALLENGER)]
+    for name, version in [*connection.execute(query, [study.name]).fetchall(), *aliased]:
+        if version:
+            return Served(name, version, registry.policy(name, version))
+    return None
+
+
+def features(connection: DuckDBPyConnection, registry: Registry, study: Study, model: Served) -> dict[Level, Any]:
+    """Importance and drift for each level. Nothing for a model that reads an imported table's own columns."""
+    if not set(model.policy.features) <= set(NAMES):
+        return {}
+    profile = registry.read(model.name, model.version, PROFILE_FILE)
+    return {
+        level: {
+            "importance": _importance(connection, study.name, model, level),
+            "drift": _drift(connection, study.name, model, level, read_profile(profile, level)) if profile else [],
+        }
+        for level in ACTIONS
+        if level in model.policy.levels
+    }
+
+
+def _decisions(connection: DuckDBPyConnection, model: Served, students: str, **parameters: Any) -> tuple[Any, Floats]:
+    """The decisions of the students whom a query selects, in order, and their states."""
+    query = f"""SELECT student, problem, allowed, {", ".join(model.policy.features)} FROM stored.decisions
+                WHERE study = $study AND level = $level AND student IN ({students}) ORDER BY student, source, seq"""
+    rows = connection.sql(query, params=parameters).pl()
+    return rows, rows.select(model.policy.features).to_numpy().astype(np.float32)
+
+
+def _importance(connection: DuckDBPyConnection, study: str, model: Served, level: Level) -> list[Record]:
+    """How far hiding a feature moves the best action's lead, on average over recent decisions."""
+    latest = f"""SELECT student FROM stored.decisions WHERE study = $study AND level = $level GROUP BY student
+                 ORDER BY max(coalesce(received, time)) DESC, student LIMIT {IMPORTANCE_STUDENTS}"""
+    rows, state = _decisions(connection, model, latest, study=study, level=level)
+    windows, depths = history(rows["student"].to_numpy())
+    actions, names, effects = ACTIONS[level], model.policy.features, []
+    for row in np.random.default_rng(0).permutation(len(rows))[:IMPORTANCE_DECISIONS].tolist():
+        _, problem, allowed, *_ = rows.row(row)
+        at = Situation(level, actions, state[windows[row]], depths[row], np.isin(actions, allowed or actions), problem)
+        best = actions[at.ask(model.policy, "full")[1].argmax()]
+        lead, effect = lead_and_effects(model.policy, at, best, range(len(names)), "full")
+        effects += [] if isnan(lead) else [np.abs(effect)]
+    total = np.sum(effects, axis=0) if effects else np.zeros(0)
+    return [
+        {"feature": names[column], "meaning": MEANINGS[names[column]], "share": total[column] / total.sum()}
+        for column in np.argsort(-total)[:FEATURES_SHOWN]
+        if total[column]
+    ]
+
+
+def _drift(
+    connection: DuckDBPyConnection, study: str, model: Served, level: Level, corpus: dict[str, Spread]
+) -> list[Record]:
+    """Only students who have finished count: the corpus holds whole episodes, and counters grow along one."""
+    finished = f"""SELECT student FROM episodes WHERE study = $study AND status IN ('complete', 'awaiting_outcome')
+        AND student IN (SELECT student FROM stored.decisions
+                        WHERE study = $study AND model = $model AND model_version = $version)
+        ORDER BY last_seen DESC LIMIT {DRIFT_STUDENTS}"""
+    parameters = {"study": study, "level": level, "model": model.name, "version": model.version}
+    rows, state = _decisions(connection, model, finished, **parameters)
+    if rows["student"].n_unique() < LEAST_DRIFT_STUDENTS:
+        return []
+    drifts: list[Record] = [
+        {
+            "feature": name,
+            "meaning": MEANINGS[name],
+            "then": corpus[name],
+            "now": now,
+            "shift": shift(corpus[name], now),
+        }
+        for name, now in spreads(model.policy.features, state).items()
+        if name in corpus
+    ]
+    return sorted(drifts, key=lambda drift: -abs(drift["shift"]))[:FEATURES_SHOWN]
+
+
+def shift(then: Spread, now: Spread) -> float:
+    """The change in the mean or in the share of nulls, whichever is larger, in pooled standard deviations."""
+    null_sds = [sqrt(spread.null_share * (1 - spread.null_share)) for spread in (then, now)]
+    changes = [(now.mean - then.mean, then.sd, now.sd), (now.null_share - then.null_share, *null_sds)]
+    shifts = [change / max(hypot(*sds) / sqrt(2), abs(change) / 10, 1e-12) for change, *sds in changes]
+    return float(max(np.nan_to_num(shifts), key=abs))

@@ -1,0 +1,111 @@
+"""Turns a roster into `enrol` events. Whoever has an arm keeps it; the rest are drawn in blocks."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime
+from random import Random
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from features.errors import UserError
+from features.events import InvalidEvent, validate
+from features.home import Home
+from features.identity import pseudonym
+from features.study import Study
+from features.warehouse import Warehouse
+from tutorloop.design.blocks import Place, draw_blocks
+from tutorloop.design.roster import NOT_EXCLUDED, Entry
+
+
+class Known(NamedTuple):
+    """What the warehouse holds on a student."""
+
+    arm: str | None = None
+    stratum: str | None = None
+    class_id: str | None = None
+    pretest: float | None = None
+    consent: bool = True
+
+
+@dataclass(frozen=True)
+class Assignment:
+    entry: Entry
+    known: Known
+    place: Place | None
+    """None for a student who takes no part."""
+
+    @property
+    def is_new(self) -> bool:
+        return self.place is not None and self.known.arm is None
+
+
+def assign(home: Home, study: Study, roster: list[Entry]) -> list[Assignment]:
+    with Warehouse(home).connect() as connection:
+        query = f"SELECT student, {', '.join(Known._fields)} FROM episodes WHERE study = ?"
+        stored = {student: Known(*rest) for student, *rest in connection.execute(query, [study.name]).fetchall()}
+    key = home.key()
+    rows = [Assignment(entry, stored.get(pseudonym(entry.student, key), Known()), None) for entry in roster]
+    places = _places(study, [row for row in rows if _takes_part(row, study) and not row.known.arm], stored)
+    return [replace(row, place=_kept(row.known) or places.get(row.entry.student)) for row in rows]
+
+
+def _kept(known: Known) -> Place | None:
+    return Place(known.arm, known.stratum) if known.arm else None
+
+
+def _takes_part(row: Assignment, study: Study) -> bool:
+    """One excluded from the start takes no place in a block, but is taught with their class."""
+    consent = row.known.consent if row.entry.consent is None else row.entry.consent
+    return consent and (row.entry.excluded in (None, NOT_EXCLUDED) or study.assign_by == "class")
+
+
+def _places(study: Study, waiting: list[Assignment], stored: dict[str, Known]) -> dict[str, Place]:
+    units = defaultdict(list)
+    for row in waiting:
+        units[_unit(row, study)].append(row)
+    settled = _class_places(stored) if study.assign_by == "class" else {}
+    pretests = {unit: _mean_pretest(rows) for unit, rows in units.items() if unit not in settled}
+    shares = {name: arm.share for name, arm in study.arms.items()}
+    places = settled | draw_blocks(pretests, shares, Random(study.draw("roster", *sorted(pretests))))
+    return {row.entry.student: places[unit] for unit, rows in units.items() for row in rows}
+
+
+def _unit(row: Assignment, study: Study) -> str:
+    unit = row.entry.student if study.assign_by == "student" else row.entry.class_id or row.known.class_id
+    if not unit:
+        raise UserError(f"study {study.name} assigns by class, and {row.entry.student} has none; add it to the roster")
+    return unit
+
+
+def _class_places(stored: dict[str, Known]) -> dict[str, Place]:
+    """A class that has begun keeps its arm: the roster's if it had one, else the hash's."""
+    drawn_last = sorted(stored.values(), key=lambda known: known.stratum is not None)
+    return {known.class_id: place for known in drawn_last if known.class_id and (place := _kept(known))}
+
+
+def _mean_pretest(rows: list[Assignment]) -> float | None:
+    grades = filter(None, (row.entry.pretest for row in rows))
+    scores = [score / (full or 1) for score, full in grades]
+    return fmean(scores) if scores else None
+
+
+def enrolment_events(study: Study, assignments: list[Assignment], now: datetime) -> list[dict[str, Any]]:
+    """Ids carry the time, so that a roster changed back to an earlier state is not dropped as a resend.
+
+    The roster's pretest is recorded only where there is none, since it may be on another scale than the tutor's.
+    """
+    events = []
+    for row in assignments:
+        entry, envelope = row.entry, {"study": study.name, "student": row.entry.student, "time": now.isoformat()}
+        facts = {"class_id": entry.class_id, "consent": entry.consent, "excluded": entry.excluded}
+        place = row.place._asdict() if row.place and row.is_new else {}
+        events.append({"id": f"roster-{now.timestamp()}", "type": "enrol", **envelope, **facts, **place})
+        if entry.pretest and entry.consent is not False and row.known.pretest is None:
+            grade = {"test": study.reward.pretest, "score": entry.pretest[0], "max_score": entry.pretest[1]}
+            events.append({"id": f"roster-{now.timestamp()}-pretest", "type": "score", **envelope, **grade})
+    for event in events:
+        try:
+            validate(event)
+        except InvalidEvent as error:
+            raise UserError(f"student {event['student'][:60]}: {error}; mend the roster") from None
+    return events

@@ -1,0 +1,60 @@
+"""Sends an assignment to the workers, and tells the researcher what came of it."""
+
+import asyncio
+import csv
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from features.errors import UserError
+from features.queries import as_text
+from features.readers.source import Report
+from features.study import Study
+from streams.link import open_link
+from tutorloop.design.assignment import Assignment, assign, enrolment_events
+from tutorloop.design.roster import NOT_EXCLUDED
+from tutorloop.report.power import Design
+from tutorloop.settings import Settings
+
+
+def enrol(settings: Settings, study: Study, drawn: list[Assignment]) -> list[Assignment]:
+    """Returns the arms as the workers recorded them: a student who began a moment ago keeps the arm they began in."""
+    asyncio.run(_send(settings, enrolment_events(study, drawn, datetime.now(UTC))))
+    stored = assign(settings.home, study, [row.entry for row in drawn])
+    return [replace(row, place=now.place) for row, now in zip(drawn, stored, strict=True)]
+
+
+async def _send(settings: Settings, events: list[dict[str, Any]]) -> None:
+    async with open_link(settings.kafka) as link:
+        await link.send(events)
+        await link.settled()
+
+
+def summary(study: Study, drawn: list[Assignment], found: Report) -> str:
+    placed = [row for row in drawn if row.place and row.entry.consent is not False]
+    taking_part = [row for row in placed if row.entry.excluded in (None, NOT_EXCLUDED)]
+    new = sum(row.is_new for row in placed)
+    lines = [f"Study {study.name}: {len(drawn):,} on the roster; {new:,} drawn now, {len(placed) - new:,} had an arm."]
+    for arm in study.arms:
+        rows = [row for row in taking_part if row.place and row.place.arm == arm]
+        scores = [row.entry.pretest[0] for row in rows if row.entry.pretest]
+        lines.append(f"  {arm}: {len(rows):,} students" + (f", mean pretest {fmean(scores):.3g}" if scores else ""))
+    reasons = Counter("no consent" if row.entry.consent is False else row.entry.excluded for row in drawn)
+    lines += [f"  left out, {why}: {n:,}" for why, n in reasons.items() if why not in (None, NOT_EXCLUDED)]
+    lines += [f"Skipped, {why}: {n:,} (first at {found.first_skipped_at[why]})" for why, n in found.skipped.items()]
+    lines += [f"Note: {note}." for note in found.notes]
+    if len(study.arms) > 1 and study.assign_by == "student" and (d := Design.of(study).detectable_d(len(taking_part))):
+        lines.append(f"If all finish, this can detect d = {d:.2f} at 80% power; `tutorloop power` says more.")
+    return "\n".join(lines)
+
+
+def write_arms(path: Path, drawn: list[Assignment]) -> None:
+    rows = [map(as_text, (row.entry.student, *(row.place or ("", "")))) for row in drawn]
+    try:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("student", "arm", "stratum"), *rows])
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error.strerror}") from None

@@ -1,0 +1,76 @@
+"""Reads the researcher's roster: student, class, pretest, consent and exclusion reason."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from features.errors import UserError
+from features.identity import spell
+from features.readers.cells import key, quoted
+from features.readers.formats import candidate_tables
+from features.readers.scores import Grade, parse_grade
+from features.readers.source import Options, Report
+from features.readers.table import Row, Table
+
+NOT_EXCLUDED = "no"
+_YES_OR_NO = {"yes": True, "no": False, "y": True, "n": False, "true": True, "false": False, "1": True, "0": False}
+_CLASS = ("class", "class id", "section")
+_CONSENT = ("consent", "consented", "consent given")
+_EXCLUDED = ("excluded", "exclusion reason", "exclusion", "exclude")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """None stands for what the roster does not say."""
+
+    student: str
+    class_id: str | None
+    pretest: Grade | None
+    consent: bool | None
+    excluded: str | None
+    """The reason, or `NOT_EXCLUDED`."""
+
+
+def read_roster(path: Path, options: Options, report: Report) -> list[Entry]:
+    table = next((table for table in candidate_tables(path, options) if table.header.has("student")), None)
+    if table is None:
+        raise UserError(f"{path}: no column is named student; rename it, or give --map student=YOURS")
+    class_id = table.header.first_of(*_CLASS)
+    consent, excluded = _vital_column(table, _CONSENT, "consent"), _vital_column(table, _EXCLUDED, "exclu")
+    for column, consequence in ((consent, "no consent is recorded or changed"), ("pretest", "it gives no strata")):
+        if not table.header.has(column):
+            report.note(f"the roster has no {column} column, so {consequence}")
+    seen: dict[str, tuple[int, Entry]] = {}
+
+    def read(row: Row) -> list[Entry]:
+        entry = Entry(
+            student=spell(row.text("student")),
+            class_id=row.text(class_id) or None,
+            pretest=row.parsed("pretest", lambda text: parse_grade(text, table)),
+            consent=bool(row.choice(consent, _YES_OR_NO)) if table.header.has(consent) else None,
+            excluded=_reason(row.text(excluded)) if table.header.has(excluded) else None,
+        )
+        line, first = seen.setdefault(entry.student, (row.line, entry))
+        if entry != first:
+            raise UserError(f"student {quoted(entry.student)} has other values on line {line}")
+        return [entry] if line == row.line else []
+
+    entries = list(table.convert("student", read, report))
+    if not entries:
+        raise UserError(f"{path}: the roster lists no students")
+    return entries
+
+
+def _vital_column(table: Table, names: tuple[str, ...], stem: str) -> str:
+    """A near miss must not pass for an absent column, nor be guessed at: `consent withdrawn` means the opposite."""
+    name = table.header.first_of(*names)
+    similar = [found for found in table.header.names if stem in key(found)]
+    if similar and not table.header.has(name):
+        raise UserError(
+            f"{table.path}: is {quoted(similar[0])} the {name} column? "
+            f"If so, rename it or give --map '{name}={similar[0]}'; if not, add one"
+        )
+    return name
+
+
+def _reason(text: str) -> str:
+    return text if _YES_OR_NO.get(key(text), key(text) not in ("", "none")) else NOT_EXCLUDED

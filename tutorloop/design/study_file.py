@@ -1,0 +1,51 @@
+"""Writes a new study file: from the commented template, or as the semester after an earlier study."""
+
+import secrets
+from importlib.resources import files
+from pathlib import Path
+
+import tomlkit
+
+from features.errors import UserError
+from features.home import Home, write_atomically
+from tutorloop.simulation.curriculum import study_settings
+
+
+def create_study_file(home: Home, name_or_file: str, *, after: str | None = None, simulated: bool = False) -> Path:
+    path = Path(name_or_file) if name_or_file.endswith(".toml") else home.folder("studies") / f"{name_or_file}.toml"
+    name = home.study(path.stem if name_or_file.endswith(".toml") else name_or_file).name
+    if path.exists():
+        raise UserError(f"{path} exists already; edit it, or choose another name")
+    document = _next_semester(home, after, name) if after else _template()
+    if simulated:
+        tutor = study_settings()
+        document.update({key: tutor[key] for key in ("simulated", "skills", "problems")})
+        document.setdefault("constraints", {}).update(tutor["constraints"])
+    document.update(name=name, salt=secrets.token_hex(16))
+    try:
+        write_atomically(path, tomlkit.dumps(document).encode())
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
+    return path
+
+
+def _template() -> tomlkit.TOMLDocument:
+    return tomlkit.parse(files(__package__).joinpath("template.toml").read_text(encoding="utf-8"))
+
+
+def _next_semester(home: Home, after: str, name: str) -> tomlkit.TOMLDocument:
+    """The earlier file with its comments, training on all that went before."""
+    earlier = home.resolve(after)
+    if earlier.name == name:
+        raise UserError(f"the next semester needs a new name, not {name}")
+    path = home.folder("studies") / f"{earlier.name}.toml"
+    if not path.exists() and earlier.name != "default":
+        raise UserError(
+            f"--after: there is no {path}; check the name, or create it with `tutorloop init {earlier.name}`"
+        )
+    document = tomlkit.parse(path.read_text(encoding="utf-8-sig")) if path.exists() else _template()
+    document.update(train_on=[*earlier.train_on, earlier.name], simulated=earlier.is_simulated)
+    for arm_name, arm in earlier.arms.items():
+        if arm.model.isdecimal():  # a number belongs to the earlier study's model
+            document["arms"][arm_name]["model"] = "champion"
+    return document

@@ -1,0 +1,1 @@
+"""Looking into decisions after the fact, for `explain` and the console."""

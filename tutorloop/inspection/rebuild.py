@@ -1,0 +1,85 @@
+"""Finds a recorded decision, and rebuilds its state from the student's raw events."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+
+from features.catalogue import NAMES
+from features.errors import UserError
+from features.fold import Fold
+from features.home import Home
+from features.identity import pseudonym
+from features.study import Study
+from registry.policy import WINDOW, Floats
+from tutorloop.rows import Record, records
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    decision: Record
+    study: Study
+    """As it stood at the decision."""
+    events: int
+    window: Floats
+    """[3, feature], the decision's own state last."""
+    depth: int
+
+    @property
+    def differences(self) -> list[Record]:
+        """The features whose rebuilt value is not exactly the served one."""
+        rebuilt = (None if np.isnan(value) else float(value) for value in self.window[-1])
+        pairs = zip(NAMES, map(self.decision.get, NAMES), rebuilt, strict=True)
+        return [{"feature": name, "served": served, "rebuilt": own} for name, served, own in pairs if served != own]
+
+
+def find_decision(
+    connection: DuckDBPyConnection, home: Home, id: str, study: str | None, student: str | None
+) -> Record:
+    """Ids need only be unique for a student, so `study` and `student` may have to narrow the search."""
+    stored_as = pseudonym(student, home.key()) if student else None
+    where = "id = $id AND study = coalesce($study, study) AND student = coalesce($student, student)"
+    query = f"SELECT study, student FROM decisions WHERE {where} LIMIT 4"
+    owners = records(connection, query, id=id, study=study, student=stored_as)
+    if not owners:
+        raise UserError(
+            f"no decision has the id {id!r}; list some with: tutorloop sql 'SELECT id FROM decisions LIMIT 9'"
+        )
+    if len(owners) > 1:
+        names = ", ".join(f"{owner['student']} in {owner['study']}" for owner in owners)
+        raise UserError(f"several decisions have the id {id!r} ({names}); choose one with --student and --study")
+    if records(connection, "FROM episodes WHERE study = $study AND student = $student AND NOT consent", **owners[0]):
+        raise UserError(f"decision {id!r} is that of a student who did not consent, so it is not shown")
+    query = "FROM decisions WHERE id = $id AND study = $study AND student = $student"
+    return records(connection, query, id=id, **owners[0])[0]
+
+
+def rebuild(connection: DuckDBPyConnection, home: Home, decision: Record) -> Rebuilt:
+    """Fold the student's events up to the decision, each under the study file that was being served at its time."""
+    who = {"study": decision["study"], "student": decision["student"], "live": decision["source"] == "live"}
+    query = """FROM stored.events WHERE study = $study AND student = $student AND (source = 'live') = $live
+               AND seq <= $seq ORDER BY seq"""
+    events = records(connection, query, seq=decision["seq"], **who)
+    if not events or events[-1]["id"] != decision["id"]:
+        raise UserError(f"decision {decision['id']} came from a decision table, so it has no events to rebuild from")
+    study = home.study(decision["study"])
+    changes = _study_changes(connection, study.name) if who["live"] else []
+    fold = Fold(lambda name: study)
+    for event in events:
+        if changes:
+            at = bisect_right(changes, event["received"], lo=1, key=lambda change: change["since"])
+            if changes[at - 1]["study"] is not study:
+                study = changes[at - 1]["study"]
+                fold.curriculum.cache_clear()
+        fold.apply({key: value for key, value in event.items() if value is not None})
+    states = np.frombuffer(fold.records.states, np.float32).reshape(-1, len(NAMES))
+    rows = states[[made.level == decision["level"] for made in fold.records.decisions]][-WINDOW:]
+    return Rebuilt(decision, study, len(events), np.pad(rows, ((WINDOW - len(rows), 0), (0, 0))), len(rows))
+
+
+def _study_changes(connection: DuckDBPyConnection, study: str) -> list[Record]:
+    query = """SELECT min(time) AS since, any_value(study_json) AS json FROM stored.changes
+               WHERE study = $study GROUP BY deployment ORDER BY since"""
+    changes = records(connection, query, study=study)
+    return [change | {"study": Study.model_validate_json(change["json"])} for change in changes]

@@ -1,0 +1,1 @@
+"""The study report: from one row a student to tables of results."""

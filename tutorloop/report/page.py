@@ -1,0 +1,34 @@
+"""Writes the report as one self-contained HTML file."""
+
+from datetime import UTC, datetime
+from math import ceil
+from pathlib import Path
+
+from features.errors import UserError
+from features.home import Home, write_atomically
+from features.study import Study
+from features.warehouse import Warehouse
+from tutorloop.report.analysis import Analysis
+from tutorloop.report.sample import read_sample
+from tutorloop.web import templates
+
+
+def analyse(home: Home, study: Study) -> Analysis:
+    with Warehouse(home).connect() as connection:
+        return Analysis(read_sample(connection, study))
+
+
+def render(analysis: Analysis) -> str:
+    ends = [abs(finding.contrast[end]) for finding in analysis.findings for end in ("d_low", "d_high")]
+    reach = ceil(2 * max([analysis.study.report.equivalence_d, *ends])) / 2
+    page = templates().get_template("report.html")
+    return page.render(analysis=analysis, study=analysis.study, reach=reach, written=datetime.now(UTC))
+
+
+def write_report(home: Home, study: Study, path: Path) -> Analysis:
+    analysis = analyse(home, study)
+    try:
+        write_atomically(path, render(analysis).encode())
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
+    return analysis

@@ -1,0 +1,13 @@
+"""A query's rows as dicts."""
+
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+Record = dict[str, Any]
+
+
+def records(connection: DuckDBPyConnection, query: str, **parameters: Any) -> list[Record]:
+    result = connection.execute(query, parameters)
+    columns = [column[0] for column in result.description]
+    return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
