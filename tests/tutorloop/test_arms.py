@@ -23,20 +23,19 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "studies"
 LEVEL_OF = {exercise.name: exercise.level for exercise in EXERCISES}
 
 
-def habit_policy(study):
-    """Prefers to go on telling, or on eliciting, and critically so after two steps of the same."""
-    features = ("told_since_elicit", "elicited_since_tell")
-    weights = {"problem": [[0, 0, 1], [1, 0, 0]], "step": [[0, 1], [1, 0]]}
-    heads = {level: Head(Network([Dense(np.array(w), np.eye(len(w[0]))[0] / 10)]), 1.5) for level, w in weights.items()}
-    return Policy(
-        features, study.slots, {k: LevelPolicy(ACTIONS[k], unit_scaler(2), head) for k, head in heads.items()}
-    )
+def keen_policy(study):
+    """Prefers FWE and tell, and critically so in problems of category 2."""
+    levels = {}
+    for level, actions in ACTIONS.items():
+        last = np.eye(len(actions))[-1]
+        levels[level] = LevelPolicy(actions, unit_scaler(1), Head(Network([Dense(last[None], last / 10)]), 1.5))
+    return Policy(("problem_category",), study.slots, levels)
 
 
 def taught_example(folder, name, students=45):
     home = Home(folder)
     study = home.resolve(str(EXAMPLES / f"{name}.toml"))
-    teach_and_store(home, Teacher(study, {"1": habit_policy(study)}), students)
+    teach_and_store(home, Teacher(study, {"1": keen_policy(study)}), students)
     return home
 
 
@@ -102,7 +101,7 @@ def test_the_report_says_when_a_pinned_version_never_served(tmp_path):
 def test_the_tutor_overrides_a_choosing_student_only_at_critical_moments(tmp_path):
     home = Home(tmp_path)
     study = save_study(home, arms={"shared": {"policy": "student_choice_critical"}})
-    teach_and_store(home, Teacher(study, {"champion": habit_policy(study)}), 20)
+    teach_and_store(home, Teacher(study, {"champion": keen_policy(study)}), 20)
     found = rows(home, "SELECT DISTINCT critical, chosen_by FROM decisions WHERE len(allowed) > 1 ORDER BY 1")
     assert found == [(False, "student"), (True, "policy")]
 
