@@ -8,13 +8,14 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from features.errors import UserError
 from features.home import Home
+from streams.gateway.settings import GatewaySettings
 from streams.settings import KafkaSettings
 from tutorloop.stack.record import running_stack
 
 Port = Annotated[int, Field(ge=1, le=65_535)]
 
 
-class Settings(BaseSettings, KafkaSettings):
+class Settings(BaseSettings, KafkaSettings, GatewaySettings):
     model_config = SettingsConfigDict(env_prefix="TUTORLOOP_", env_ignore_empty=True, frozen=True)
 
     home_path: Path = Field(Path(".tutorloop"), validation_alias="TUTORLOOP_HOME")

@@ -2,16 +2,15 @@
 
 
 def gateway() -> None:
-    """Take events and decision requests over HTTP."""
-    import asyncio
+    """Take events and decision requests over HTTP. It needs only Kafka."""
+    from functools import partial
 
-    from streams.service import monitored, serve
+    from streams.gateway.access import Access
+    from streams.gateway.app import run_gateway
+    from streams.gateway.relay import Relay
+    from streams.service import serve
     from tutorloop.settings import load_settings
 
     settings = load_settings()
-
-    async def run(stop: asyncio.Event) -> None:
-        async with monitored(lambda: True, settings.listen, settings.gateway_port):
-            await stop.wait()
-
-    serve(run)
+    access, relay = Access(settings, settings.listen), Relay(settings.kafka, settings)
+    serve(partial(run_gateway, access, relay, settings.listen, settings.gateway_port))

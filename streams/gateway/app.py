@@ -1,0 +1,81 @@
+"""The gateway as one aiohttp application, and its life as a service."""
+
+import asyncio
+import gc
+import logging
+import resource
+from contextlib import suppress
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from prometheus_client import Counter
+
+from streams.gateway.access import Access
+from streams.gateway.native import native_routes
+from streams.gateway.pages import page_routes
+from streams.gateway.platforms import VERSION_HEADER, platform_routes, xapi_version
+from streams.gateway.relay import Relay
+from streams.gateway.wire import MAX_BODY_BYTES, Refusal
+from streams.service import health_routes, listening, vital
+
+MAX_OPEN_FILES = 10_240
+ANSWERS = Counter("tutorloop_gateway_answers", "Requests that this gateway has answered.", ["status"])
+_PREFLIGHT = {
+    "Access-Control-Allow-Methods": "GET, POST, PUT",
+    "Access-Control-Allow-Headers": f"Authorization, Content-Type, Content-Encoding, {VERSION_HEADER}",
+    "Access-Control-Allow-Private-Network": "true",
+    "Access-Control-Max-Age": "7200",
+}
+log = logging.getLogger(__name__)
+
+
+def application(access: Access, relay: Relay) -> web.Application:
+    app = web.Application(middlewares=[_front_door(access)], client_max_size=MAX_BODY_BYTES)
+    app.add_routes([*native_routes(access, relay), *platform_routes(access, relay)])
+    app.add_routes([*page_routes(relay.kafka), *health_routes(relay.ready)])
+    return app
+
+
+def _front_door(access: Access) -> Middleware:
+    @web.middleware
+    async def front_door(request: web.Request, handler: Handler) -> web.StreamResponse:
+        origin = None
+        try:
+            origin = access.screen(request)
+            if request.path == "/metrics":
+                access.grant(request)
+            preflight = origin and request.method == "OPTIONS"
+            response = web.Response(status=204, headers=_PREFLIGHT) if preflight else await handler(request)
+        except Refusal as refusal:
+            response = refusal.response()
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+            allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
+            response = Refusal(error.status, f"{error.reason.lower()}; /docs lists the routes", allow).response()
+        if origin:
+            response.headers["Access-Control-Allow-Origin"] = origin
+            response.headers["Access-Control-Expose-Headers"] = f"Retry-After, {VERSION_HEADER}"
+            response.headers["Vary"] = "Origin"
+        if request.path.startswith("/xapi/"):
+            response.headers[VERSION_HEADER] = xapi_version(request)
+        ANSWERS.labels(response.status).inc()
+        return response
+
+    return front_door
+
+
+async def run_gateway(access: Access, relay: Relay, host: str, port: int, stop: asyncio.Event) -> None:
+    """On `stop`, the requests in progress are answered before the link closes."""
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # in an outage it writes dozens of lines a second
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < MAX_OPEN_FILES:  # the usual 256 or 1,024 would refuse connections before the gateway could say 429
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(MAX_OPEN_FILES, hard), hard))
+    app, linking = application(access, relay), vital(relay.run())
+    await relay.opened.wait()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    async with listening(app, host, port):
+        log.info("listening on %s:%d; the API is described at /docs", host, port)
+        await stop.wait()
+    linking.cancel()
+    with suppress(asyncio.CancelledError):
+        await linking

@@ -1,0 +1,88 @@
+"""Judges posted events, and makes the Kafka record of each. No I/O happens here."""
+
+from typing import Literal
+
+from msgspec import DecodeError, Struct, json
+
+from features.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, level_of, parse
+from streams.gateway.access import Grant
+
+RESEARCHERS_EVENTS = ("enrol", "forget")
+"""They set a student's arm and consent, and erase a student for good."""
+
+
+class Result(Struct, omit_defaults=True, gc=False):
+    """What became of one event. A resend is accepted again, and counted once."""
+
+    id: str | None
+    status: Literal["accepted", "rejected"]
+    error: str | None = None
+
+
+class Entry(Struct, gc=False):
+    """A record for the events topic. One with an `error` is bound for `rejects`."""
+
+    id: str | None
+    student: str
+    record: bytes
+    event: EventDict | None = None
+    error: str | None = None
+
+    def result(self) -> Result:
+        return Result(self.id, "rejected" if self.error else "accepted", self.error)
+
+
+class _Address(Struct, gc=False):
+    id: object = None
+    student: object = None
+    study: object = None
+
+
+_address = json.Decoder(_Address).decode
+
+
+def judge(raw: bytes, grant: Grant) -> Entry:
+    """Raises `Refusal` for an event of a study that the grant does not cover."""
+    study = grant.study or DEFAULT_STUDY
+    try:
+        address = _address(raw)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return rejected(f"the event is not a JSON object in UTF-8: {error}", study)
+    if address.study is not None:
+        grant.check(address.study)
+    elif grant.study:
+        raw = _with_study(raw, study)
+    name, student, study = _text(address.id), _text(address.student), _text(address.study) or study
+    try:
+        event = parse(raw)
+        if "allowed" in event and event["type"] in ("decision_request", "shown"):
+            level_of(event)
+    except InvalidEvent as error:
+        if len(raw) > MAX_EVENT_BYTES:  # Kafka may not take it either
+            return rejected(str(error), study, name, student)
+        return Entry(name, student or "", raw, error=str(error)[:1000])
+    grant.check(event.get("study"))  # as the worker will read it
+    if event["type"] in RESEARCHERS_EVENTS and not grant.researcher:
+        remedy = "use a token from TUTORLOOP_RESEARCHER_TOKENS"
+        return rejected(f"type: `{event['type']}` is the researcher's to send; {remedy}", study, name, student)
+    return Entry(event["id"], event["student"], raw, event)
+
+
+def converted(event: EventDict, grant: Grant) -> Entry:
+    return judge(json.encode(event), grant)
+
+
+def rejected(reason: str, study: str, name: str | None = None, student: str | None = None) -> Entry:
+    """Stands in for what must not, or cannot, be sent. With no type, no worker could apply it."""
+    stand_in = json.encode({"id": name, "student": student, "study": study})
+    return Entry(name, student or "", stand_in, error=reason[:1000])
+
+
+def _with_study(raw: bytes, study: str) -> bytes:
+    """Added last, so that it overrides a null."""
+    opening = raw.rstrip()[:-1].rstrip()
+    return b'%s%s"study":"%s"}' % (opening, b"" if opening.endswith(b"{") else b",", study.encode())
+
+
+def _text(value: object) -> str | None:
+    return str(value)[:500] if isinstance(value, str | int) else None
