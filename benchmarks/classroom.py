@@ -167,6 +167,7 @@ class Classroom:
             episode=episode,
             state=state,
             action=action,
+            decided=action,
             allowed=allowed,
             propensity=chances[np.arange(len(action)), action],
             probabilities=chances,
@@ -182,6 +183,7 @@ class Classroom:
             student=np.array([f"c{seed}s{student}" for student in range(n)]),
             pretest=pretest,
             outcome=np.where(left > longest, outcome, np.nan),
+            unfinished=np.zeros(n, bool),
             levels={self.level: decisions},
         )
         return corpus, expected

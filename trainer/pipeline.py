@@ -15,7 +15,10 @@ from features.study import Study
 from features.warehouse import Warehouse
 from registry.deployment import CHALLENGER, mismatch
 from registry.store import Registry, Run
+from trainer.advantage import learner as default
 from trainer.checks import check_corpus
+from trainer.evidence.record import Evidence
+from trainer.evidence.versions import Judge, version_tags
 from trainer.learner import Learner, Progress, Report, silent
 from trainer.loading import Source, load_corpus
 from trainer.settings import TrainSettings, train_settings
@@ -34,6 +37,7 @@ class Result:
     chosen: dict[str, Any]
     notes: list[str]
     seconds: float
+    evidence: Evidence
 
 
 def train(
@@ -53,13 +57,13 @@ def train(
     notes = source.notes + check_corpus(corpus, own.min_students)
     progress("Reading the corpus", 1)
 
-    fit = learner(corpus, own, progress)
+    fit, evidence = Judge(registry, study, warehouse.home.key(), progress).fit(corpus, learner, own)
     notes += fit.report.notes
     if fault := mismatch(fit.policy, study):
         notes.append(f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc.")
 
     progress("Registering", 0)
-    version = registry.register(study.name, fit.policy, _run(own, source, fit.report, notes, started))
+    version = registry.register(study.name, fit.policy, _run(own, source, fit.report, evidence, notes, started))
     registry.set_alias(study.name, CHALLENGER, version)
     shutil.rmtree(checkpoints, ignore_errors=True)
     progress("Registering", 1)
@@ -74,10 +78,13 @@ def train(
         chosen=fit.report.chosen,
         notes=notes,
         seconds=time.time() - started,
+        evidence=evidence,
     )
 
 
 def find_learner(settings: TrainSettings) -> Learner:
+    if settings.recipe == "default":
+        return default.fit
     if not find_spec("torch"):
         raise UserError(f'the recipe {settings.recipe} needs torch; run `pip install ".[train]"` in the checkout')
     from trainer.papers import fit
@@ -85,7 +92,9 @@ def find_learner(settings: TrainSettings) -> Learner:
     return fit
 
 
-def _run(settings: TrainSettings, source: Source, report: Report, notes: list[str], started: float) -> Run:
+def _run(
+    settings: TrainSettings, source: Source, report: Report, evidence: Evidence, notes: list[str], started: float
+) -> Run:
     stated = settings.model_dump(mode="json", exclude={"checkpoints"})
     documents = {"settings.json": stated, "data.json": asdict(source), "notes.json": notes}
     return Run(
@@ -98,6 +107,7 @@ def _run(settings: TrainSettings, source: Source, report: Report, notes: list[st
             "corpus_sha256": source.sha256,
             "complete_episodes": str(source.episodes["complete"]),
             "simulated": json.dumps(source.simulated),
+            **version_tags(evidence),
         },
         started=started,
     )

@@ -103,7 +103,6 @@ class TrainSettings(Section):
 
 
 RECIPES: dict[Recipe, dict[str, Any]] = {
-    "default": {"dqn": {"iterations": 5000}},
     "dqn": {"dqn": {"iterations": 5000}},
     "ausin": {"rewards": "gp", "search": True},
     "ju": {"rewards": "infernet", "learner": "critical_dqn", "per_problem": True},

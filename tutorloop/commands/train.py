@@ -50,7 +50,8 @@ def train(
 
     with show_progress() as progress:
         result = pipeline.train(Warehouse(settings.home), Registry(settings.tracking_uri), chosen, changed, progress)
-    print(json.dumps(asdict(result)) if as_json else _summary(result))
+    evidence = {"verdict": result.evidence.verdict, "evidence": result.evidence.model_dump(mode="json")}
+    print(json.dumps(asdict(result) | evidence) if as_json else _summary(result))
 
 
 def _parse_change(change: str) -> tuple[str, Any]:
@@ -65,6 +66,8 @@ def _parse_change(change: str) -> tuple[str, Any]:
 
 
 def _summary(result: "Result") -> str:
+    from trainer.evidence.text import summary
+
     decisions = " and ".join(f"{count:,} {level}-level" for level, count in result.data.decisions.items())
     others = [
         f"{count:,} {status.replace('_', ' ')}"
@@ -77,5 +80,7 @@ def _summary(result: "Result") -> str:
             f"Read {decisions} decisions; {students} have an outcome" + (f" ({', '.join(others)})." if others else "."),
             *result.notes,
             f"Registered {result.study} version {result.version} as the challenger, in {result.seconds:.0f} s.",
+            summary(result.evidence),
+            "`tutorloop evaluate` shows the whole evidence.",
         ]
     )

@@ -31,6 +31,7 @@ def decisions(actions, episode, state, action, reward, *, allowed=None, problem=
         episode=np.asarray(episode),
         state=np.asarray(state, np.float32),
         action=np.asarray(action),
+        decided=np.asarray(action),
         allowed=allowed,
         propensity=chances.max(1),
         probabilities=chances,
@@ -51,6 +52,7 @@ def corpus(**levels):
         student=np.arange(len(outcome)).astype(str),
         pretest=np.full(len(outcome), np.nan),
         outcome=outcome,
+        unfinished=np.zeros(len(outcome), bool),
         levels=levels,
     )
 

@@ -1,0 +1,161 @@
+"""Gathers all the evidence for one policy from a corpus."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from registry.policy import Mask
+from trainer.corpus import Corpus
+from trainer.episodes import Array
+from trainer.evidence import estimators
+from trainer.evidence.gain import REFIT_VARIANCE, Difference
+from trainer.evidence.log import Log, Target
+from trainer.evidence.record import Attrition, Estimate, Evidence
+from trainer.evidence.trial import Trial
+from trainer.evidence.verdict import MIN_STUDENTS, boundary, decide, students_to_settle
+
+LOGGING = "the logging policy"
+RESAMPLES = 400
+INTERVAL_FROM = 50
+"""Effective students. With fewer, a bootstrap has not seen the weights' tail, and its interval misleads."""
+
+
+@dataclass(frozen=True)
+class Champion:
+    name: str
+    trial: Trial
+
+
+def assess(
+    corpus: Corpus,
+    trial: Trial | None,
+    *,
+    exploration: float,
+    champion: Champion | None = None,
+    looks: Sequence[int] = (),
+    doubts: Sequence[str] = (),
+) -> Evidence:
+    """Without a trial, the policy is the uniformly random one. `looks` are the class sizes that were judged before."""
+    log, nobody = Log.of(corpus), np.zeros(len(corpus), bool)
+    target = log.target(trial, exploration)
+    students, notes, estimated = _admissible(log, trial.judges if trial else ~nobody)
+    by_refit = trial.by_refit if trial else nobody
+    over_logging = Difference(log, target.ratio, np.ones_like(target.ratio), target.advantage, students, by_refit)
+    anyone = main = over_logging
+    if champion:
+        anyone = Difference(
+            log, target.ratio, log.target(champion.trial, exploration).ratio, target.advantage, students, by_refit
+        )
+        main = anyone.among(champion.trial.judges)
+        if used := anyone.finished.sum() - main.finished.sum():
+            notes.append(
+                f"{used:,} students helped to fit the champion, and so do not count in the comparison with it."
+            )
+    looks = [*looks, int(main.finished.sum())]
+    bar, headline, gain = boundary(looks), main.estimate(), over_logging.estimate()
+    verdict, reasons = decide(main, headline, bar, [*doubts, *estimated])
+    outcomes = corpus.outcome[over_logging.finished]
+    if gain.gain is not None:
+        gain = gain.model_copy(update={"value": gain.gain + float(outcomes.mean())})
+    basis = main if main.finished.sum() >= MIN_STUDENTS else over_logging
+    return Evidence(
+        verdict=verdict,
+        against=champion.name if champion else LOGGING,
+        reasons=reasons,
+        students_to_settle=students_to_settle(basis, bar if basis is main else boundary([len(corpus)]))
+        if verdict == "insufficient_evidence"
+        else None,
+        judged_by_version=(over_logging.finished & ~by_refit).sum(),
+        judged_by_refits=(over_logging.finished & by_refit).sum(),
+        exploration=exploration if trial else 1,
+        propensities="estimated" if estimated else "logged",
+        outcome_sd=outcomes.std(ddof=1) if len(outcomes) > 1 else None,
+        over_logging=gain,
+        over_champion=headline if champion else None,
+        estimators={"summed_advantage": gain, **_classical(over_logging, target)},
+        by_pretest=_by_pretest(main),
+        attrition=_attrition(main),
+        looks=len(set(looks) - {0}),
+        notes=notes + _unweighted(log),
+    )
+
+
+def _admissible(log: Log, judges: Mask) -> tuple[Mask, list[str], list[str]]:
+    """Students with logged propensities, if there are enough; else everyone. Then notes, and doubts."""
+    guessed = judges & log.estimated
+    if not guessed.any():
+        return judges, [], []
+    if np.isfinite(log.corpus.outcome[judges & ~guessed]).sum() >= MIN_STUDENTS:
+        return judges & ~guessed, [f"{guessed.sum():,} students have no logged propensities, and are left out."], []
+    doubt = (
+        "The log has no propensities, so they were estimated from the state and the problem. The estimates assume"
+        " that nothing else swayed the tutor's choice; only a class with logged random choices can settle it."
+    )
+    return judges, [], [doubt]
+
+
+def _unweighted(log: Log) -> list[str]:
+    overridden = sum(int(decisions.overridden.sum()) for decisions in log.corpus.levels.values())
+    note = (
+        f"The tutor overrode {overridden:,} decisions. The estimates are of what a policy asks for, overrides and all."
+    )
+    return [note] if overridden else []
+
+
+def _classical(difference: Difference, target: Target) -> dict[str, Estimate]:
+    rows, students = difference.log.rows, int(difference.finished.sum())
+    if not students:
+        return {}
+    at = difference.finished[rows.episode]
+    log = estimators.Trajectories(
+        np.unique(rows.episode[at], return_inverse=True)[1], target.ratio[at], rows.reward[at]
+    )
+    taken = rows.action[at, None] == np.arange(target.chances.shape[1])
+    chances = np.where(np.isfinite(rows.chance[at, None]), target.chances[at], taken)
+    q, value = estimators.fitted_q(log, rows.summary[at], taken, chances)
+    counts = np.ones((1, students))
+    if log.effective_students >= INTERVAL_FROM and log.weight[log.last].mean() > 0.8:
+        draws = np.random.default_rng(0).multinomial(students, np.full(students, 1 / students), RESAMPLES)
+        counts = np.vstack([counts, draws])
+    widening = np.sqrt(1 + REFIT_VARIANCE * difference.by_refit[difference.finished].mean())
+
+    def estimate(estimator: Callable[[estimators.Trajectories, Array], Array], *, weighted: bool = True) -> Estimate:
+        values = estimator(log, counts)
+        gains = values - counts @ log.returns / students
+        low = high = None
+        if weighted and len(gains) > 1:
+            low, high = gains[0] + widening * (np.quantile(gains[1:], (0.025, 0.975)) - gains[0])
+        effective = log.effective_students if weighted else None
+        return Estimate(
+            gain=gains[0], low=low, high=high, value=values[0], students=students, effective_students=effective
+        )
+
+    return {
+        "is": estimate(estimators.importance_sampling),
+        "weighted_is": estimate(estimators.weighted_importance_sampling),
+        "pdis": estimate(estimators.per_decision),
+        "weighted_pdis": estimate(estimators.weighted_per_decision),
+        "doubly_robust": estimate(partial(estimators.weighted_doubly_robust, q=q, value=value)),
+        "fqe": estimate(partial(estimators.fitted_value, value=value), weighted=False),
+    }
+
+
+def _by_pretest(difference: Difference) -> dict[str, Estimate]:
+    pretest = difference.log.corpus.pretest
+    known = pretest[difference.finished & np.isfinite(pretest)]
+    if not len(known):
+        return {}
+    halves = {"low": pretest <= np.median(known), "high": pretest > np.median(known)}
+    return {name: difference.among(half).estimate() for name, half in halves.items()}
+
+
+def _attrition(difference: Difference) -> Attrition:
+    corpus, change = difference.log.corpus, Estimate(students=difference.students.sum())
+    if change.students > 1:
+        more, error = difference.leaving
+        change = Estimate(gain=more, low=more - 1.96 * error, high=more + 1.96 * error, students=change.students)
+    finished, unfinished = np.isfinite(corpus.outcome).sum(), corpus.unfinished.sum()
+    dropped = len(corpus) - finished - unfinished
+    return Attrition(students=len(corpus), finished=finished, dropped=dropped, unfinished=unfinished, change=change)

@@ -1,0 +1,142 @@
+"""The decisions of both levels as one trajectory per student, ready for weighting."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from features.events import Level
+from registry.policy import Floats, Indices, Mask
+from trainer.advantage.baseline import Context, return_to_go, standardised
+from trainer.advantage.behaviour import logging_probabilities
+from trainer.corpus import Corpus, Decisions
+from trainer.episodes import Array, last_row
+from trainer.evidence.trial import Trial
+
+SUMMARY_FACTORS = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Each array is [decision]. Actions are numbered across the levels."""
+
+    episode: Indices
+    action: Indices
+    """What was drawn, even if the tutor then showed something else: only the draw is random. Else what was shown."""
+    chance: Array
+    """Of that draw; NaN where the policy had no say."""
+    logged: Mask
+    """There was a choice, and the log states its chance."""
+    estimated_chance: Array
+    reward: Array
+    expected: Array
+    """The held-out prediction of the rewards from here on."""
+    surprise: Array
+    """Those rewards less that prediction; 0 for a student without an outcome."""
+    summary: Floats
+    """[decision, column] the pretest and the state's main factors."""
+    parent: Indices
+
+
+@dataclass(frozen=True)
+class Target:
+    """A policy to be valued, at each logged decision."""
+
+    chances: Array
+    """[decision, action]"""
+    ratio: Array
+    """The importance ratio; 1 where no policy had a say."""
+    advantage: Array
+    """The model's own opinion of the logged action: its Q less the allowed actions' mean."""
+
+
+@dataclass(frozen=True)
+class Log:
+    corpus: Corpus
+    rows: Rows
+    order: Indices
+    """Puts rows that are listed level by level into the order in which they happened."""
+    estimated: Mask
+    """[episode] had choices, and none with a logged chance."""
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Log":
+        parts = [_level_rows(corpus, level) for level in sorted(corpus.levels)]
+        if len(parts) > 1:
+            shift = len(corpus.levels["problem"].actions)
+            parts[1] = replace(parts[1], action=np.where(parts[1].action < 0, -1, parts[1].action + shift))
+        listed = {f.name: np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Rows)}
+        problem = np.concatenate(
+            [np.arange(len(parts[0].episode)), *(np.maximum.accumulate(p.parent) for p in parts[1:])]
+        )
+        order = np.lexsort((problem, listed["episode"]))
+        rows = Rows(**{name: column[order] for name, column in listed.items()})
+
+        def any_row(flag: Mask) -> Mask:
+            return np.bincount(rows.episode, flag, len(corpus)) > 0
+
+        estimated = any_row(rows.estimated_chance < 0.999) & ~any_row(rows.logged)
+        early = np.bincount(rows.episode, rows.reward, len(corpus))
+        last = last_row(rows.episode) == np.arange(len(order))
+        rows = replace(
+            rows,
+            chance=np.where(estimated[rows.episode], rows.estimated_chance, rows.chance),
+            reward=rows.reward + last * np.nan_to_num(corpus.outcome - early)[rows.episode],
+            parent=np.append(np.argsort(order), -1)[rows.parent],
+        )
+        return cls(corpus, rows, order, estimated)
+
+    def target(self, trial: Trial | None, exploration: float) -> Target:
+        """How the trial's models would be served. Without a trial, every allowed action is as likely."""
+        levels, leans = zip(
+            *(_replay(self.corpus, level, trial, exploration) for level in sorted(self.corpus.levels)), strict=True
+        )
+        edges = np.cumsum([0, *(part.shape[1] for part in levels)])
+        padded = [np.pad(part, ((0, 0), (edges[i], edges[-1] - edges[i + 1]))) for i, part in enumerate(levels)]
+        chances = np.vstack(padded)[self.order]
+        ratio = np.nan_to_num(chances[np.arange(len(chances)), self.rows.action] / self.rows.chance, nan=1)
+        return Target(chances, ratio, np.concatenate(leans)[self.order])
+
+
+def _level_rows(corpus: Corpus, level: Level) -> Rows:
+    decisions, context = corpus.levels[level], Context.of(corpus, level)
+    action, chance = _draws(decisions)
+    estimated = logging_probabilities(decisions, context.scaled)[np.arange(len(action)), action]
+    to_go = return_to_go(corpus, decisions)
+    expected = context.expected(to_go)
+    factors = context.scaled @ context.factors[:, :SUMMARY_FACTORS]
+    summary = np.column_stack([standardised(corpus.pretest)[decisions.episode], factors]).astype(np.float32)
+    return Rows(
+        episode=decisions.episode,
+        action=action,
+        chance=chance,
+        logged=np.isfinite(chance) & (decisions.allowed.sum(1) > 1),
+        estimated_chance=np.where((action >= 0) & ~decisions.overridden, estimated, np.nan),
+        reward=np.where(last_row(decisions.episode) == np.arange(len(action)), 0, decisions.reward),
+        expected=expected,
+        surprise=np.nan_to_num(to_go - expected),
+        summary=np.pad(summary, ((0, 0), (0, SUMMARY_FACTORS + 1 - summary.shape[1]))),
+        parent=decisions.parent if "problem" in corpus.levels else np.full(len(action), -1),
+    )
+
+
+def _draws(decisions: Decisions) -> tuple[Indices, Array]:
+    drawn = decisions.probabilities[np.arange(len(decisions)), decisions.decided]
+    stated = (decisions.decided >= 0) & (drawn > 0)
+    action = np.where(stated, decisions.decided, decisions.action)
+    return action, np.where(
+        stated, drawn, np.where((action >= 0) & (decisions.propensity > 0), decisions.propensity, np.nan)
+    )
+
+
+def _replay(corpus: Corpus, level: Level, trial: Trial | None, exploration: float) -> tuple[Array, Array]:
+    decisions = corpus.levels[level]
+    allowed, count = decisions.allowed, decisions.allowed.sum(1).clip(1)
+    chances, q = allowed / count[:, None], np.zeros(allowed.shape)
+    for policy, judges in trial.models if trial else ():
+        at = np.flatnonzero(judges[decisions.episode] & allowed.any(1))
+        state = decisions.state[at][:, [corpus.features.index(name) for name in policy.features]]
+        rows = state, decisions.episode[at], allowed[at], decisions.problem[at]
+        q[at], chances[at], _ = policy.replay(level, decisions.actions, *rows, exploration=exploration)
+    known = allowed & np.isfinite(q)
+    mean = np.where(known, q, 0).sum(1) / known.sum(1).clip(1)
+    return chances, np.nan_to_num(q[np.arange(len(q)), _draws(decisions)[0]] - mean)

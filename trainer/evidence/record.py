@@ -1,0 +1,71 @@
+"""The evidence for a version, as it is stored in MLflow and printed by `--json`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Verdict = Literal["better", "worse", "insufficient_evidence"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Estimate(Record):
+    """A gain in the outcome's units, with its 95% interval. What cannot be estimated is None."""
+
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    value: float | None = None
+    """The policy's mean outcome."""
+    students: int = 0
+    effective_students: float | None = None
+
+
+class Attrition(Record):
+    students: int
+    finished: int
+    dropped: int
+    unfinished: int
+    change: Estimate
+    """What the policy would add to the share of students without an outcome."""
+
+
+class Evidence(Record):
+    format: Literal[1] = 1
+    verdict: Verdict
+    against: str
+    """What the verdict compares with: `the logging policy`, or the champion by name and version."""
+    reasons: list[str]
+    students_to_settle: int | None
+    """How many students in all, logged like these, would give a verdict four times in five."""
+    judged_by_version: int
+    """Students with an outcome who judge the version itself."""
+    judged_by_refits: int
+    """Those who helped to fit the version, and so judge a refit that left them out."""
+    exploration: float
+    propensities: Literal["logged", "estimated"]
+    outcome_sd: float | None
+    over_logging: Estimate
+    over_champion: Estimate | None
+    estimators: dict[str, Estimate]
+    """Each one's gain over the logging policy."""
+    by_pretest: dict[str, Estimate]
+    """Over what the verdict compares with, for the `low` and the `high` half."""
+    attrition: Attrition
+    looks: int
+    """How many corpus sizes have been judged against the same policy, this one included."""
+    notes: list[str]
+
+    @property
+    def headline(self) -> Estimate:
+        return self.over_champion or self.over_logging
+
+    def metrics(self) -> dict[str, float]:
+        estimates = {"over_logging": self.over_logging, "over_champion": self.over_champion or Estimate()}
+        estimates |= {f"{half}_pretest": estimate for half, estimate in self.by_pretest.items()}
+        estimates |= self.estimators | {"attrition_change": self.attrition.change}
+        flat = {f"{name}.{key}": value for name, estimate in estimates.items() for key, value in estimate}
+        flat["students_to_settle"] = self.students_to_settle
+        return {f"evidence.{key}": value for key, value in flat.items() if value is not None}

@@ -1,0 +1,53 @@
+"""Whom a version was fitted on, as keyed hashes, so that a run's files name no student."""
+
+import hmac
+from typing import Literal, Self
+
+import numpy as np
+
+from registry.policy import Mask
+from registry.store import Registry
+from trainer.corpus import Corpus
+from trainer.evidence.record import Record
+
+ROSTER_FILE = "students.json"
+
+
+def student_hash(study: str, student: str, key: bytes) -> str:
+    return hmac.digest(key, f"roster\0{study}\0{student}".encode(), "sha256").hex()[:16]
+
+
+def _hashes(corpus: Corpus, key: bytes) -> list[str]:
+    return [student_hash(study, student, key) for study, student in zip(corpus.study, corpus.student, strict=True)]
+
+
+class Roster(Record):
+    format: Literal[1] = 1
+    key_check: str
+    """Tells whether a home has the key that made the hashes. With another, every student would look new."""
+    students: list[str]
+
+    @classmethod
+    def of(cls, corpus: Corpus, key: bytes) -> Self:
+        return cls(key_check=student_hash("", "", key), students=sorted(_hashes(corpus, key)))
+
+    def members(self, corpus: Corpus, key: bytes) -> Mask | None:
+        """[episode], or None if this key cannot tell."""
+        return np.isin(_hashes(corpus, key), self.students) if self.key_check == student_hash("", "", key) else None
+
+
+def read_roster(registry: Registry, name: str, version: int) -> Roster | None:
+    stored = registry.read(name, version, ROSTER_FILE)
+    return Roster.model_validate_json(stored) if stored else None
+
+
+def drop_student(registry: Registry, key: bytes, study: str, student: str) -> list[tuple[str, int]]:
+    """Remove a stored id from every version's roster, and return the versions that were fitted on that student."""
+    gone, found = student_hash(study, student, key), []
+    for name in registry.names():
+        for version in registry.versions(name):
+            if (roster := read_roster(registry, name, version)) and gone in roster.students:
+                roster.students.remove(gone)
+                registry.write(name, version, ROSTER_FILE, roster.model_dump_json().encode())
+                found.append((name, version))
+    return found

@@ -1,0 +1,86 @@
+"""From an estimate to `better`, `worse` or `insufficient_evidence`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from trainer.advantage.baseline import standardised
+from trainer.evidence.gain import Difference
+from trainer.evidence.record import Estimate, Verdict
+
+MIN_STUDENTS, MIN_EFFECTIVE_STUDENTS = 30, 4
+FALSE_ALARMS, HALF_SPENT_AT = 0.04, 500
+"""The chance of ever calling a useless policy better, and the class size by which half of it is spent."""
+MISFIT_Z = 4
+SMALLEST_GAIN_SD = 0.2
+POWER = 0.8
+
+
+def boundary(looks: Sequence[int]) -> float:
+    """The z that the largest of these class sizes must reach (Lan and DeMets' alpha spending, by simulation)."""
+    rng, z, earlier, bar = np.random.default_rng(0), np.zeros(paths := 100_000), 0, np.inf
+    for students in sorted(set(looks) - {0}):
+        memory = earlier / students
+        z = memory * z + np.sqrt(1 - memory**2) * rng.standard_normal(len(z))
+        surviving = int(paths * (1 - FALSE_ALARMS * students / (students + HALF_SPENT_AT)))
+        z = np.partition(z, surviving - 1)[:surviving]
+        earlier, bar = students, z[-1]
+    return max(float(bar), float(stats.norm.isf(0.025)))
+
+
+def decide(difference: Difference, estimate: Estimate, bar: float, doubts: list[str]) -> tuple[Verdict, list[str]]:
+    """The verdict and its reasons. Any doubt about an assumption withholds both `better` and `worse`."""
+    if estimate.low is None or estimate.high is None or estimate.students < MIN_STUDENTS:
+        few = f"A verdict needs {MIN_STUDENTS} students whom no model was fitted on, and there are {estimate.students}."
+        return "insufficient_evidence", [few, *doubts]
+    doubts = doubts + _doubts(difference)
+    gains, error = difference.plausible, difference.first_order[1]
+    if estimate.low <= 0 <= estimate.high:
+        doubts.append("The interval includes no difference.")
+    elif min(map(abs, gains)) < bar * error:
+        doubts.append("The interval excludes no difference, but too narrowly for the class size and the looks so far.")
+    elif estimate.low > 0 and difference.leaving[0] > 1.96 * difference.leaving[1]:
+        doubts.append("Those who finish would do better, but more students would leave without an outcome.")
+    if doubts:
+        return "insufficient_evidence", doubts
+    return (
+        ("better", ["The whole interval is above 0."])
+        if estimate.low > 0
+        else ("worse", ["The whole interval is below 0."])
+    )
+
+
+def students_to_settle(difference: Difference, bar: float) -> int | None:
+    """If the gain is as estimated, or at least a small effect. Those who drop out are counted in."""
+    if difference.finished.sum() < 2 or not (error := difference.first_order[1]):
+        return None
+    spread = difference.log.corpus.outcome[difference.finished].std()
+    gain = max(min(map(abs, difference.plausible)), SMALLEST_GAIN_SD * spread)
+    times = max(
+        ((bar + stats.norm.ppf(POWER)) * error / gain) ** 2,
+        MIN_EFFECTIVE_STUDENTS / difference.effective_students,
+        MIN_STUDENTS / difference.finished.sum(),
+        1,
+    )
+    return int(np.ceil(times * difference.students.sum() / 10) * 10)
+
+
+def _doubts(difference: Difference) -> list[str]:
+    doubts, rows = [], difference.log.rows
+    if difference.effective_students < MIN_EFFECTIVE_STUDENTS:
+        doubts.append(
+            f"The log is too far from this policy, over too many decisions: it is worth"
+            f" {difference.effective_students:.1f} students, and a verdict needs {MIN_EFFECTIVE_STUDENTS}."
+        )
+    # Under a true draw the ratios average 1, whatever the student's prospects.
+    checks = (
+        difference.mean(signal, difference.students)
+        for signal in (np.ones(len(rows.expected)), standardised(rows.expected))
+    )
+    if any(abs(mean) > MISFIT_Z * error + 1e-3 for mean, error in checks):
+        doubts.append(
+            "The propensities do not fit the logged actions: they are wrong, or the log never tries what this policy"
+            " would do."
+        )
+    return doubts
