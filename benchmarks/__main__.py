@@ -8,6 +8,7 @@ from typing import Any
 
 BENCHMARKS = {
     "training": "benchmarks.training",
+    "import": "benchmarks.importing",
     "rewards": "benchmarks.rewards",
     "claims": "benchmarks.claims",
 }

@@ -19,9 +19,7 @@ def rows_of(warehouse: Warehouse, alias: str) -> dict[str, dict[str, int]]:
     )
     found: dict[str, dict[str, int]] = {}
     with warehouse.connect() as connection:
-        for study, table, count in connection.execute(
-            f"FROM ({counts}) WHERE study IS NOT NULL ORDER BY ALL"
-        ).fetchall():
+        for study, table, count in connection.execute(f"FROM ({counts}) ORDER BY ALL").fetchall():
             found.setdefault(study, {})[table] = count
     return found
 
@@ -32,7 +30,4 @@ def erase_students(warehouse: Warehouse, students: set[Key]) -> None:
     for writing in (warehouse.batches.root / "drafts").glob("*.lock"):
         with FileLock(writing):
             pass
-    aliases = ", ".join(literal(alias) for _, alias in students)
-    conditions = dict.fromkeys(STUDENT_TABLES, among(students))
-    conditions["rejects"] += f" OR (study IS NULL AND student IN ({aliases}))"
-    warehouse.erase(conditions)
+    warehouse.erase(dict.fromkeys(STUDENT_TABLES, among(students)))

@@ -3,14 +3,16 @@
 import hmac
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from operator import itemgetter
+from typing import Any
 
 import polars as pl
 from filelock import FileLock
 
-from features.events import DEFAULT_STUDY, EventDict
+from features.events import EventDict
 from features.home import Home, write_atomically
 from features.identity import is_personal, pseudonym, spell
 from features.tables import TABLES
@@ -19,8 +21,14 @@ FORGOTTEN_FORMAT = 1
 _MADE_FROM_THE_ID = ("id", "decision", "session")
 """Tutors often build these from the student's id."""
 _ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
-_JSON_FIELD = re.compile(r'"(\w{1,100})"(\s*:\s*)"((?:[^"\\]|\\.)*+)', re.DOTALL)
+_JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\]|\\.)*+)(?:"(?P<colon>\s*:)?)?', re.DOTALL)
 _who = itemgetter("study", "student")
+
+
+def loosely(student: str) -> str:
+    """An id without what a spreadsheet or a typist changes: spacing, case, leading zeros and a trailing `.0`."""
+    plain = "".join(unicodedata.normalize("NFKC", student).casefold().split()).lstrip("'")
+    return re.sub(r"^(\d+)\.0+$", r"\1", plain).lstrip("0")
 
 
 class Veil:
@@ -51,22 +59,25 @@ class Veil:
     def forgotten_in(self, alias: str) -> list[str]:
         return self._forgotten.get(self._mark(alias), []) if self._forgotten else []
 
-    def is_forgotten(self, study: str | None, alias: str) -> bool:
-        """A reject may name no study that exists; any withdrawal then covers it."""
-        studies = self.forgotten_in(alias)
-        return study in studies if study else bool(studies)
+    def is_forgotten(self, study: str, student: str) -> bool:
+        return study in self.forgotten_in(self.alias(student))
+
+    def resembles_forgotten(self, study: str, alias: str) -> bool:
+        """Whether a gradebook may mean a forgotten student by this id."""
+        return study in self.forgotten_in(f"\n{loosely(alias)}")
 
     def forget(self, students: Iterable[tuple[str, str]]) -> None:
         with FileLock(self._home.folder("locks") / "forgotten"):
             self._forgotten = forgotten = self._read_forgotten()
             for study, alias in students:
-                forgotten[self._mark(alias)] = sorted({study, *forgotten.get(self._mark(alias), ())})
+                for mark in (self._mark(alias), self._mark(f"\n{loosely(alias)}")):  # no id has a line break
+                    forgotten[mark] = sorted({study, *forgotten.get(mark, ())})
             write_atomically(self._file, json.dumps({"format": FORGOTTEN_FORMAT, "students": forgotten}).encode())
 
     def cover(self, events: list[EventDict]) -> list[EventDict]:
         """The events as they may be stored. They are changed in place."""
         students = set(map(_who, events))
-        gone = {key for key in students if self.is_forgotten(key[0], self.alias(key[1]))}
+        gone = {key for key in students if self.is_forgotten(*key)}
         kept = [event for event in events if _who(event) not in gone] if gone else events
         if renamed := {student for _, student in students if self.alias(student) != student}:
             for event in kept:
@@ -79,9 +90,9 @@ class Veil:
         if "raw" in frame and "reason" in frame:
             frame = pl.DataFrame([self._cover_reject(row) for row in frame.iter_rows(named=True)], frame.schema)
         students = frame.select("study", "student").unique().drop_nulls("student").rows()
-        if gone := [key for key in students if self.is_forgotten(key[0], self.alias(key[1]))]:
+        if gone := [key for key in students if self.is_forgotten(*key)]:
             keys = pl.DataFrame(gone, {"study": pl.String, "student": pl.String}, orient="row")
-            frame = frame.join(keys, on=["study", "student"], how="anti", nulls_equal=True, maintain_order="left")
+            frame = frame.join(keys, on=["study", "student"], how="anti", maintain_order="left")
         if personal := {student: self.alias(student) for _, student in students if is_personal(student)}:
             hidden = (
                 self._hide_column(frame, name) for name in _MADE_FROM_THE_ID if frame.schema.get(name) == pl.String
@@ -91,36 +102,38 @@ class Veil:
 
     def _hide_column(self, frame: pl.DataFrame, name: str) -> pl.Series:
         pairs = zip(frame["student"].to_list(), frame[name].to_list(), strict=True)
-        return pl.Series(
-            name, [(text and student and self._hide(student, text)) or text for student, text in pairs], pl.String
-        )
+        return pl.Series(name, [self._hide(student, text) for student, text in pairs], pl.String)
 
-    def _hide(self, student: str, text: str) -> str:
-        pattern = _mentions(student)
-        return pattern.sub(self.alias(student), text) if pattern else text
+    def _hide(self, student: str | None, text: str | None) -> str | None:
+        if student and text and (pattern := _mentions(student)):
+            return pattern.sub(self.alias(student), text)
+        return text
 
-    def _cover_reject(self, reject: dict) -> dict:
+    def _cover_reject(self, reject: dict[str, Any]) -> dict[str, Any]:
         """A reject keeps its bytes, except for addresses, its student's name and text in fields outside the contract."""
-        raw = (reject["raw"] or b"").decode(errors="surrogateescape")
-        fields = {field[1]: field[3].encode(errors="replace").decode() for field in _JSON_FIELD.finditer(raw)}
-        student = reject["student"] or fields.get("student", "")[:500].strip() or None
+        stated: dict[str, str] = {}
+        field = ""
+
+        def cover_string(string: re.Match[str]) -> str:
+            nonlocal field
+            if string["colon"]:
+                field = string["text"]
+                return string[0]
+            stated.setdefault(field, text := string["text"][:500].encode(errors="replace").decode())
+            if field == "student" and is_personal(text):
+                return f'"{self.alias(reject["student"] or text)}"'
+            return string[0] if field in TABLES["events"] else '"[removed]"'
 
         def cover(text: str | None) -> str | None:
-            text = text and _ADDRESS.sub(lambda address: self.alias(address[0]), text)
-            return (text and student and self._hide(student, text)) or text
+            return self._hide(student, text and _ADDRESS.sub(lambda address: self.alias(address[0]), text))
 
-        def cover_field(field: re.Match[str]) -> str:
-            if field[1] == "student" and student and is_personal(student):
-                return f'"student"{field[2]}"{self.alias(student)}'
-            return field[0] if field[1] in TABLES["events"] else f'"{field[1]}"{field[2]}"[removed]'
-
-        covered = cover(_JSON_FIELD.sub(cover_field, raw))
-        return reject | {
-            "study": reject["study"] or (DEFAULT_STUDY if reject["student"] and "study" not in fields else None),
-            "student": student and spell(student),
-            "raw": covered.encode(errors="surrogateescape") if covered else reject["raw"],
-            **{name: cover(reject[name]) for name in ("id", "reason", "place")},
-        }
+        raw = _JSON_STRING.sub(cover_string, (reject["raw"] or b"").decode(errors="surrogateescape"))
+        student = reject["student"] or spell(stated.get("student", "")) or None
+        covered = {name: cover(reject[name]) for name in ("id", "reason", "place")}
+        covered_raw = (cover(raw) or "").encode(errors="surrogateescape") or reject["raw"]
+        return (
+            reject | covered | {"study": stated.get("study") or reject["study"], "student": student, "raw": covered_raw}
+        )
 
 
 @lru_cache(maxsize=100_000)

@@ -9,6 +9,7 @@ import duckdb
 from msgspec import json
 
 from features.errors import UserError
+from features.views import comments
 
 LIST_VIEWS = "SELECT view_name AS view, comment FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal"
 FORMULA = r"^[=+\-@\t\r]"
@@ -21,10 +22,17 @@ def as_text(cell: Any) -> Any:
     return "'" + cell if isinstance(cell, str) and re.match(FORMULA, cell) else cell
 
 
+def sql_as_text(text: str) -> str:
+    """`as_text` for a SQL expression."""
+    return f"regexp_replace({text}, '({FORMULA})', '''\\1')"
+
+
 def print_query(
     connection: duckdb.DuckDBPyConnection, query: str, form: Literal["table", "csv", "json"], out: TextIO
 ) -> None:
     connection.execute("SET autoinstall_known_extensions = false")
+    if re.search(r"(?i)comment|duckdb_|information_schema", query):  # attaching them slows every other query
+        connection.execute(comments(connection))
     try:
         if (result := connection.sql(query)) is not None:
             {"table": _print_table, "csv": _print_csv, "json": _print_json}[form](result, out)

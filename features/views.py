@@ -7,9 +7,13 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from string import Template
+from typing import Literal
+
+from duckdb import DuckDBPyConnection
 
 from features.batches import TURN_S
 from features.catalogue import NAMES
+from features.glossary import VIEWS, meaning
 from features.study import Study
 from features.tables import ALL_ACTIONS, RAW_REJECT_DAYS
 
@@ -18,6 +22,10 @@ def literal(value: str | float | bool | None) -> str:
     if isinstance(value, str):
         return "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
     return "NULL" if value is None else str(value)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def among(students: Iterable[tuple[str, str]]) -> str:
@@ -71,6 +79,21 @@ def script(sources: Mapping[str, str], studies: Mapping[str, Study]) -> str:
         raw_reject_days=RAW_REJECT_DAYS,
     )
     return "\n".join(["CREATE SCHEMA stored;", *stored, views])
+
+
+def comments(connection: DuckDBPyConnection, kind: Literal["VIEW", "TABLE"] = "VIEW") -> str:
+    """The statements that attach each view's and column's meaning, for SQL clients to show."""
+    query = "SELECT table_name, column_name FROM duckdb_columns() WHERE (database_name, schema_name) = (current_database(), 'main')"
+    columns = [(view, name) for view, name in connection.execute(query).fetchall() if view in VIEWS]
+    on_views = [f"COMMENT ON {kind} {view} IS {literal(VIEWS[view].meaning)};" for view in dict(columns)]
+    return "\n".join(
+        on_views
+        + [
+            f"COMMENT ON COLUMN {view}.{name} IS {literal(text)};"
+            for view, name in columns
+            if (text := meaning(view, name))
+        ]
+    )
 
 
 def _values(rows: list[tuple]) -> str:

@@ -136,6 +136,57 @@ SELECT study, student, level, position, id, shown AS action, if(own_draw, shown,
                   $q_values, message, shadow_version, shadow_action, received, latency_ms)
 FROM inside;
 
+-- A tutor may leave out the problem and which visit it is; both follow from the events before.
+CREATE VIEW transactions AS
+WITH placed AS (
+    SELECT * REPLACE (last_value(problem IGNORE NULLS) OVER log AS problem),
+           row_number() OVER log AS position,
+           count(*) FILTER (type NOT IN ('attempt', 'hint', 'tell') AND level IS DISTINCT FROM 'step') OVER log AS breaks,
+           (epoch_us(time) - lag(epoch_us(time)) OVER log) / 1e6 AS gap_s
+    FROM events WHERE NOT late AND type NOT IN ('score', 'enrol')
+    WINDOW log AS (PARTITION BY study, student ORDER BY source = 'live', seq ROWS UNBOUNDED PRECEDING)
+), described AS (
+    SELECT * REPLACE (last_value(curriculum_level IGNORE NULLS) OVER same_problem AS curriculum_level),
+           last_value(if(type = 'shown' AND level = 'problem', action, NULL) IGNORE NULLS) OVER same_problem AS shown
+    FROM placed
+    WINDOW same_problem AS (PARTITION BY study, student, problem ORDER BY position ROWS UNBOUNDED PRECEDING)
+), work AS (
+    SELECT *, (problem, breaks) IS DISTINCT FROM
+              lag((problem, breaks)) OVER (PARTITION BY study, student ORDER BY position) AS opens
+    FROM described WHERE type IN ('attempt', 'hint', 'tell')
+)
+SELECT study, student, id, position, time, session, class_id, phase, curriculum_level, problem,
+       coalesce(problem_view, count(*) FILTER (opens) OVER (
+           PARTITION BY study, student, problem ORDER BY position)) AS problem_view,
+       shown, step, skills,
+       CASE WHEN correct THEN 'correct' WHEN NOT correct THEN 'incorrect' ELSE type END AS outcome,
+       if(gap_s BETWEEN 0 AND 600, gap_s, NULL) AS duration_s
+FROM work;
+
+-- Where a tutor names no steps, each one runs until it is solved or told.
+CREATE VIEW student_steps AS
+WITH numbered AS (
+    SELECT *, if(step IS NULL, count(*) FILTER (outcome IN ('correct', 'tell')) OVER (
+                  PARTITION BY study, student, problem, problem_view, step ORDER BY position
+                  ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0) AS unnamed
+    FROM transactions
+), steps AS (
+    SELECT study, student, curriculum_level, problem, problem_view, step, min(position) AS position,
+           arg_min(shown, position) AS shown, min(time) AS first_time,
+           min(time) FILTER (outcome = 'correct') AS correct_time, max(time) AS end_time, sum(duration_s) AS duration_s,
+           arg_min(outcome, position) AS first_attempt, count(*) FILTER (outcome = 'incorrect') AS incorrects,
+           count(*) FILTER (outcome = 'hint') AS hints, count(*) FILTER (outcome = 'correct') AS corrects,
+           arg_min(skills, position) AS skills
+    FROM numbered GROUP BY study, student, curriculum_level, problem, problem_view, step, unnamed
+), practised AS (
+    SELECT study, student, position, place,
+           row_number() OVER (PARTITION BY study, student, skill ORDER BY position) AS opportunity
+    FROM (SELECT study, student, position, unnest(skills) AS skill, generate_subscripts(skills, 1) AS place FROM steps)
+), counted AS (
+    SELECT study, student, position, list(opportunity ORDER BY place) AS opportunities FROM practised GROUP BY ALL
+)
+FROM steps LEFT JOIN counted USING (study, student, position);
+
 CREATE VIEW rejects AS
 SELECT * REPLACE (if(time < now() - INTERVAL $raw_reject_days DAY, NULL, raw) AS raw) FROM stored.rejects;
 

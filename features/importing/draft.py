@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ import polars as pl
 from features import compaction
 from features.batches import Manifest
 from features.catalogue import NAMES
+from features.events import LEVEL_OF, EventDict
 from features.fold import Key
 from features.frames import frames
 from features.importing.history import IMPORTED_WORK
-from features.importing.summary import Summary
+from features.importing.summary import ANSWERS, Summary
 from features.readers.formats import Source
 from features.records import Packed, Records, Reject
 from features.views import among
@@ -40,6 +42,14 @@ class Draft:
         self._warehouse, self._batch = warehouse, Batch(folder, Manifest(imports=[self.id]), warehouse.home)
         self._writer, self._writing = writer, Future[None]()
         self._writing.set_result(None)
+        self._events_again, self._decisions_again = Counter[str](), Counter[str]()
+
+    def rebuild(self, student: Key, work: list[EventDict]) -> None:
+        """The student's stored work is about to be added again, in a new order."""
+        self.replaced.add(student)
+        self.summary.report.note("some events predate stored ones, so their students' features were rebuilt")
+        self._events_again.update(ANSWERS.get(event.get("correct"), event["type"]) for event in work)
+        self._decisions_again.update(LEVEL_OF[event["action"]] for event in work if event["type"] == "shown")
 
     def add_records(self, records: Records) -> None:
         """Written on a second thread while the caller folds the next rows."""
@@ -64,6 +74,8 @@ class Draft:
         self._writing.result()
         if not (self.summary.events or self.summary.decisions):
             return
+        self.summary.events -= self._events_again
+        self.summary.decisions -= self._decisions_again
         self._describe(sources, study)
         batches, folder = self._warehouse.batches, self._batch.folder
         if self.replaced:

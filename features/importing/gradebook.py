@@ -1,7 +1,5 @@
 """Joins a score table's rows to a study's students, however the gradebook spells their ids."""
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -11,15 +9,10 @@ from features.events import EventDict
 from features.fold import Fold
 from features.home import Home
 from features.importing.draft import Draft
-from features.privacy import Veil
+from features.importing.summary import FORGOTTEN
+from features.privacy import Veil, loosely
 from features.readers.formats import Source
 from features.state import Student
-
-
-def loosely(student: str) -> str:
-    """An id without what a spreadsheet or a typist changes: spacing, case, leading zeros and a trailing `.0`."""
-    plain = "".join(unicodedata.normalize("NFKC", student).casefold().split()).lstrip("'")
-    return re.sub(r"^(\d+)\.0+$", r"\1", plain).lstrip("0")
 
 
 def match_ids(graded: Iterable[str], roster: set[str]) -> dict[str, list[str]]:
@@ -58,9 +51,7 @@ class GradebookImport:
         written = {self._veil.alias(event["student"]): event["student"] for event in events}
         joined = self._join(written)
         events = [event | {"student": joined[alias]} for event in events if (alias := self._alias(event)) in joined]
-        admitted = self._veil.cover(events)
-        summary.report.skip("the student withdrew consent and was forgotten", count=len(events) - len(admitted))
-        for event in admitted:
+        for event in events:
             self._graded.add(event["student"])
             summary.students.add((self._study, event["student"]))
             if self._stands(event):
@@ -82,6 +73,10 @@ class GradebookImport:
         """The student for each id. One that matches nobody is kept as it is, for a student who is yet to start."""
         summary = self._draft.summary
         found = match_ids(written, self._working)
+        for alias in written:
+            if alias not in self._working and self._veil.resembles_forgotten(self._study, alias):
+                summary.report.skip(FORGOTTEN)
+                del found[alias]
         unmatched = [alias for alias, students in found.items() if not students]
         found |= match_ids(unmatched, set(self._last_seq) - self._working)
         claims = Counter(student for students in found.values() for student in students)
@@ -94,6 +89,5 @@ class GradebookImport:
             joined[alias] = students[0] if students else alias
             if joined[alias] != alias:
                 summary.respelled[written[alias]] = joined[alias]
-        gone = {alias for alias in unmatched if self._veil.is_forgotten(self._study, alias)}
-        summary.unmatched += sorted(written[alias] for alias in set(unmatched) - gone) if self._working else []
+        summary.unmatched += sorted(written[alias] for alias in unmatched) if self._working else []
         return joined

@@ -11,6 +11,7 @@ from features.fold import Fold, Key
 from features.home import Home
 from features.importing.draft import Draft
 from features.importing.history import History, Ids
+from features.importing.summary import FORGOTTEN
 from features.privacy import Veil
 from features.readers.sequence import NO_CLOCK, START_BEFORE
 from features.records import Records
@@ -57,7 +58,7 @@ class LogImport:
     def _admit(self, chunk: list[EventDict]) -> list[EventDict]:
         """The events under their students' stored ids, less those of students who withdrew."""
         admitted = self._veil.cover(chunk)
-        self._summary.report.skip("the student withdrew consent and was forgotten", count=len(chunk) - len(admitted))
+        self._summary.report.skip(FORGOTTEN, count=len(chunk) - len(admitted))
         arrivals = set(map(_who, admitted)) - self._summary.students
         self._summary.students |= arrivals
         self._ids |= self._history.ids(arrivals)
@@ -84,12 +85,11 @@ class LogImport:
         if new[0]["time"] < _CLOCKLESS_UNTIL:
             _move_clock(log, new, to=latest)
         elif _first_work(new) < latest and all(event["source"] != "live" for event in work):
-            self._draft.replaced.add(key)
-            self._summary.report.note("some events predate stored ones, so their students' features were rebuilt")
-            self._summary.known -= len(log) - len(new)
+            self._draft.rebuild(key, work)
             in_log = {event["id"] for event in log}
             rest = (event for event in work if event["id"] not in in_log)
-            return list(heapq.merge(log, rest, key=itemgetter("time")))
+            kept = {event["id"] for event in stored} - {event["id"] for event in work}
+            return list(heapq.merge((event for event in log if event["id"] not in kept), rest, key=itemgetter("time")))
         self._resume(key, stored)
         return new
 

@@ -11,6 +11,8 @@ from features.fold import Key
 from features.readers.source import Report
 
 MAX_LISTED = 40
+FORGOTTEN = "the student withdrew consent and was forgotten"
+ANSWERS: dict[object, str] = {True: "correct", False: "incorrect"}
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Summary:
     unscored: list[str] = field(default_factory=list)
 
     def count_events(self, events: pl.DataFrame) -> None:
-        kind = pl.col("correct").replace_strict({True: "correct", False: "incorrect"}, default=pl.col("type"))
+        kind = pl.col("correct").replace_strict(ANSWERS, default=pl.col("type"))
         self.events.update(dict(events.group_by(kind).len().iter_rows()))
 
     def count_decisions(self, levels: pl.Series, features: pl.DataFrame) -> None:

@@ -7,6 +7,7 @@ from features.catalogue import NAMES
 from features.errors import UserError
 from features.frames import conform
 from features.importing.draft import Draft
+from features.importing.summary import FORGOTTEN
 from features.privacy import Veil
 from features.readers.formats import Source
 from features.tables import TABLES
@@ -30,7 +31,7 @@ class TableImport:
         features = self._renamed(features)
         rows = conform("table_decisions", decisions.with_columns(study=pl.lit(self._study))).with_row_index("row")
         rows = self._veil.cover_frame(rows)
-        summary.report.skip("the student withdrew consent and was forgotten", count=len(decisions) - len(rows))
+        summary.report.skip(FORGOTTEN, count=len(decisions) - len(rows))
         students = {(self._study, student) for student in rows["student"].unique()}
         summary.students |= students
         self._draft.replaced |= students if self._replacing else set()

@@ -71,7 +71,7 @@ def _duration_s(seconds: float) -> float:
 
 
 def read_attempts(table: Table, report: Report) -> Iterator[Transaction]:
-    """Columns: student and correct; optionally id, time, order, duration, problem, step, skill, session, class, level."""
+    """Needs student and correct. Reads id, time, order, duration, problem, step, skill, session, class, level."""
     timed = table.header.has("time")
     table.settle_dates("time", report)
     if not timed:

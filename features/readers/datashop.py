@@ -52,13 +52,14 @@ def read_transactions(table: Table, report: Report) -> Iterator[Transaction]:
             alike[content] += 1
             name = f"{content}-{alike[content]}"
         event = make_event(id=name, time=time, session=row.text("Session Id"), class_id=row.text("Class"), **fields)
-        yield _transaction(row, event, level, row.time("Problem Start Time", zone), report)
+        transaction = _transaction(row, event, level, row.time("Problem Start Time", zone), report)
+        yield transaction._replace(started_to_the_second=row.text("Problem Start Time").count(":") > 1)
 
     return table.convert(STUDENT, read, report)
 
 
 def read_student_steps(table: Table, report: Report) -> Iterator[Transaction]:
-    """A row's counts become its transactions again. Those between the first and the last are spaced evenly."""
+    """A row's counts become its transactions again. Those that have no time of their own are spaced evenly."""
     table.settle_dates("First Transaction Time", report, usually_month_first=True)
     skill_column = _skill_column(table, report)
 
@@ -68,13 +69,15 @@ def read_student_steps(table: Table, report: Report) -> Iterator[Transaction]:
         first = row.time("First Transaction Time") or started or ended
         if first is None:
             raise Skip("no time")
-        span = max(ended or first, first) - first
+        last = max(ended or first, first)
+        span = min(max(row.time("Correct Transaction Time") or last, first), last) - first
+        solving = outcomes.index("correct") if "correct" in outcomes else len(outcomes) - 1
         fields, level = _step_fields(row, skill_column), row.text("Problem Hierarchy")
         step = digest(level, fields["problem"], fields["problem_view"], fields["step"])
         so_far: Counter[str] = Counter()
         for index, outcome in enumerate(outcomes):
             so_far[outcome] += 1
-            time = first + span * index / max(len(outcomes) - 1, 1)
+            time = last if index > solving else first + span * index / max(solving, 1)
             event = make_event(id=f"{step}-{outcome}-{so_far[outcome]}", time=time, **fields, **OUTCOMES[outcome])
             yield _transaction(row, event, level, started, report)
 

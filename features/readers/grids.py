@@ -97,7 +97,8 @@ def _sheets(path: Path) -> list[Grid]:
     with open_bytes(path) as file:
         try:
             book = CalamineWorkbook.from_filelike(file)
-            sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+            named = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+            sheets = [sheet.to_python(skip_empty_area=False) for sheet in named]
         except CalamineError as error:
             raise UserError(f"{path}: not a readable workbook ({error}); if it is a zip archive, unpack it") from None
     return [Sheet([list(map(_text, row)) for row in rows]) for rows in sheets]

@@ -36,6 +36,7 @@ class Transaction(NamedTuple):
     """Names the student's visit to the problem, where the log tells visits apart."""
     started: datetime | None = None
     """When that visit began."""
+    started_to_the_second: bool = False
     curriculum_level: str | None = None
     action: str | None = None
 
@@ -88,7 +89,7 @@ def in_order(transactions: Iterable[Transaction], options: Options, report: Repo
         ordered = spool.execute("SELECT student, content FROM spool ORDER BY student, place, rowid")
         for _, rows in groupby(ordered, itemgetter(0)):
             own = _merge_repeats((Transaction(*pickle.loads(content)) for _, content in rows), report)
-            yield from _with_starts(_clocked(own), allowed["problem"], allowed["step"])
+            yield from _with_starts(_one_view_a_start(_clocked(own)), allowed["problem"], allowed["step"])
 
 
 def _merge_repeats(transactions: Iterable[Transaction], report: Report) -> list[Transaction]:
@@ -110,6 +111,17 @@ def _clocked(transactions: list[Transaction]) -> Iterator[Transaction]:
             started, clock = clock, clock + timedelta(seconds=transaction.duration_s)
             transaction = transaction._replace(event=transaction.event | {"time": clock}, started=started)
         yield transaction
+
+
+def _one_view_a_start(transactions: Iterable[Transaction]) -> Iterator[Transaction]:
+    """Some exports count a retried step as a further view with the same start. DataShop's own rollup does not."""
+    firsts: dict[tuple, Transaction] = {}
+    for each in transactions:
+        if each.visit and each.started_to_the_second:
+            first = firsts.setdefault((each.curriculum_level, each.event.get("problem"), each.started), each)
+            each.event["problem_view"] = first.event["problem_view"]
+            each = each._replace(visit=first.visit)
+        yield each
 
 
 def _visits(transactions: Iterable[Transaction]) -> Iterator[tuple[str, Transaction]]:

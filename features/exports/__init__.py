@@ -1,0 +1,1 @@
+"""Writes the warehouse out for other tools. `exporter.export` is the entry."""

@@ -1,0 +1,81 @@
+"""Removes a student who withdraws consent from everything that tutorloop keeps, and says what it cannot reach."""
+
+import asyncio
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+
+from aiokafka.errors import KafkaError
+
+from features.errors import UserError
+from features.forgetting import erase_students, rows_of
+from features.identity import is_personal, spell
+from features.privacy import Veil
+from features.warehouse import Warehouse
+from registry.store import Registry
+from streams.withdrawals import queue_withdrawal, send_withdrawals
+from trainer.evidence.roster import drop_student
+from tutorloop.settings import Settings
+
+_PSEUDONYM = re.compile(r"p-[0-9a-f]{20}")
+
+
+def studies_of(warehouse: Warehouse, student: str, chosen: list[str]) -> list[str]:
+    """The studies to forget the student in. An id that recurs may be another person's, so that needs a choice."""
+    if not spell(student):
+        raise UserError("the student's id is empty")
+    if chosen:
+        return chosen
+    veil = Veil(warehouse.home)
+    found = list(rows_of(warehouse, veil.alias(student)))
+    earlier = veil.forgotten_in(veil.alias(student))
+    if len({*found, *earlier}) > 1 and found and "@" not in student:
+        options = " ".join(f"--study {study}" for study in found)
+        raise UserError(f"{student} is an id in several studies, perhaps of different people; choose from {options}")
+    if not (found or earlier):
+        raise UserError(f"no study has a student {student!r}; check the spelling, or bar the id anyway with --study")
+    return sorted({*found, *earlier})
+
+
+def forget(settings: Settings, warehouse: Warehouse, student: str, studies: list[str]) -> Iterator[str]:
+    """Yields what was done, as it is done. Running it again is harmless, and finishes what a failure left."""
+    home, alias = warehouse.home, Veil(warehouse.home).alias(student)
+    rows: Counter[str] = Counter()
+    for study, counts in rows_of(warehouse, alias).items():
+        rows.update(counts if study in studies else {})
+    queue_withdrawal(home, studies, student)
+    erase_students(warehouse, {(study, alias) for study in studies})
+    yield f"Forgot {student}{f' (stored as {alias})' * is_personal(student)} in {', '.join(studies)}."
+    erased = ", ".join(f"{count:,} {table}" for table, count in rows.items()) or "no rows"
+    yield f"  Warehouse: erased {erased}. Later events, imports and rebuilds leave the student out."
+    yield f"  Live state: {_tell_workers(settings, student)}"
+    models = _clear_runs(settings, alias, studies)
+    yield "  Run artifacts: cleared."
+    yield "Still holding the student:"
+    yield f"  Kafka, if they were taught live: their events until retention, {settings.retention_days:g} days as set here."
+    yield f"  Models whose weights learned from them, until retrained and deleted: {', '.join(models) or 'none found'}."
+    yield "  Your own files: imported logs, rosters, study files, earlier exports and reports, and backups of the home."
+
+
+def _tell_workers(settings: Settings, student: str) -> str:
+    if _PSEUDONYM.fullmatch(student):
+        return "NOT erased. Workers know the name or address behind this pseudonym: run forget with that too."
+    try:
+        asyncio.run(send_withdrawals(settings.home, settings.kafka))
+    except (UserError, KafkaError):
+        return "Kafka is not reachable, so the request is queued. It is sent when `tutorloop up` or the sink starts."
+    return "Kafka has the request, and the student's worker erases the state on reading it."
+
+
+def _clear_runs(settings: Settings, alias: str, studies: list[str]) -> list[str]:
+    """Returns the model versions that were trained on the student."""
+    home = settings.home
+    heirs = [name for name, study in home.studies().items() if set(study.train_on) & set(studies)]
+    for name in {*studies, *heirs}:
+        shutil.rmtree(home.path / "checkpoints" / name, ignore_errors=True)
+    if not settings.mlflow_uri and not (home.path / "mlflow.db").exists():
+        return []
+    registry = Registry(settings.tracking_uri)
+    fitted = {version for study in studies for version in drop_student(registry, home.key(), study, alias)}
+    return [f"{name} version {version}" for name, version in sorted(fitted)]
