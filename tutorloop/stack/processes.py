@@ -69,6 +69,10 @@ class Process:
         self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=self._child.pid)
 
     @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
     def running(self) -> bool:
         return self._child.poll() is None
 
@@ -94,4 +98,6 @@ class Process:
         if self._watchdog.poll() is None:
             os.killpg(self._child.pid, signal.SIGKILL)
         self._child.wait()
-        self._watchdog.communicate()
+        self._watchdog.wait()
+        if self._watchdog.stdin:
+            self._watchdog.stdin.close()

@@ -102,6 +102,7 @@ def _kafka(settings: Settings, say: Say) -> Process:
 def _services(settings: Settings, record: StackRecord, services: Collection[str]) -> list[Process]:
     """The processes to run, whose addresses this adds to `record`."""
     home, processes = settings.home, []
+    shared = {"TUTORLOOP_HOME": str(home.path), "TUTORLOOP_BROKER": record.broker}
     pages = {"gateway": settings.gateway_port, "console": settings.console_port, "mlflow": settings.mlflow_port}
     for service in services:
         if service == "mlflow" and settings.mlflow_uri:
@@ -109,25 +110,19 @@ def _services(settings: Settings, record: StackRecord, services: Collection[str]
         if service in pages:
             require_free(pages[service], f"the {service}", f"TUTORLOOP_{service.upper()}_PORT")
             record.pages[service] = f"http://127.0.0.1:{pages[service]}"
-        command = _mlflow(settings) if service == "mlflow" else [*TUTORLOOP, service]
+        command, env = mlflow_server(settings) if service == "mlflow" else ([*TUTORLOOP, service], shared)
         for number in range(settings.workers if service == "worker" else 1):
             name, port = f"{service}-{number + 1}" if number else service, pages.get(service) or free_port()
             record.health[name] = url = f"http://127.0.0.1:{port}/health"
-            env = {"TUTORLOOP_HOME": str(home.path), "TUTORLOOP_BROKER": record.broker}
-            env |= MLFLOW_DEFAULTS | _MLFLOW_SERVER if service == "mlflow" else {"TUTORLOOP_HEALTH_PORT": str(port)}
+            env = env | {"TUTORLOOP_HEALTH_PORT": str(port)}
             processes.append(Process(name, command, home.folder("logs") / f"{name}.log", partial(healthy, url), env))
     return processes
 
 
-_MLFLOW_SERVER = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # half a dozen processes that nothing here uses
-
-
-def _mlflow(settings: Settings) -> list[str]:
-    store = [
-        "--backend-store-uri",
-        settings.tracking_uri,
-        "--artifacts-destination",
-        str(settings.home.path / "mlartifacts"),
-    ]
-    address = ["--host", "127.0.0.1", "--port", str(settings.mlflow_port), "--workers", "1"]
-    return [sys.executable, "-P", "-m", "mlflow", "server", *store, *address]
+def mlflow_server(settings: Settings) -> tuple[list[str], dict[str, str]]:
+    """The command and its variables."""
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", settings.tracking_uri]
+    command += ["--artifacts-destination", str(settings.home.path / "mlartifacts")]
+    command += ["--host", "127.0.0.1", "--port", str(settings.mlflow_port), "--workers", "1"]
+    # Its job runner is half a dozen processes that nothing here uses.
+    return command, MLFLOW_DEFAULTS | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
