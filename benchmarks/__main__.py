@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import Any
 
 BENCHMARKS = {
+    "false-positives": "benchmarks.false_positives",
+    "semesters": "benchmarks.semesters",
     "training": "benchmarks.training",
     "import": "benchmarks.importing",
     "rewards": "benchmarks.rewards",

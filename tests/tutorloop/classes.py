@@ -1,13 +1,11 @@
 """Simulated classes, taught in process and stored as the sink stores them."""
 
 import json
-from datetime import UTC, datetime
 
-import polars as pl
 import tomlkit
 from typer.testing import CliRunner
 
-from features.frames import frames
+from benchmarks.semesters import store
 from features.warehouse import Warehouse
 from tutorloop.cli import app
 from tutorloop.simulation.cohort import Cohort
@@ -18,12 +16,6 @@ from tutorloop.simulation.drivers import teach
 def save_study(home, name="demo", **changes):
     (home.folder("studies") / f"{name}.toml").write_text(tomlkit.dumps(study_settings(name) | changes))
     return home.study(name)
-
-
-def store(home, teacher):
-    with Warehouse(home).batch() as batch:
-        for table, frame in frames(teacher.fold.take_records().packed(), "live").items():
-            batch.add(table, frame.with_columns(received=pl.lit(datetime.now(UTC))))
 
 
 def teach_and_store(home, teacher, students, **cohort):
@@ -37,13 +29,13 @@ def rows(home, query):
         return connection.execute(query).fetchall()
 
 
-def run(home, *arguments):
+def run(home, *arguments, exit_code=0):
     """A command's output. A UserError is raised."""
     environment = {"TUTORLOOP_HOME": str(home.path), "MLFLOW_TRACKING_URI": None, "TUTORLOOP_BROKER": None}
     result = CliRunner().invoke(app, list(map(str, arguments)), env=environment, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == exit_code, result.output
     return result.stdout
 
 
-def run_json(home, *arguments):
-    return json.loads(run(home, *arguments, "--json"))
+def run_json(home, *arguments, exit_code=0):
+    return json.loads(run(home, *arguments, "--json", exit_code=exit_code))

@@ -13,7 +13,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestIndPower
 from statsmodels.stats.weightstats import ttost_ind
 
-from benchmarks.studies import false_positive_rate
+from benchmarks.false_positives import false_positive_rate
 from features.errors import UserError
 from features.home import Home
 from tests.tutorloop.classes import run, run_json

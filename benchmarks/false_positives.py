@@ -1,5 +1,6 @@
-"""Classroom studies on the simulated class: false positives in A/A studies, and three semesters in a row."""
+"""How often the report finds a difference between arms that were taught alike."""
 
+from functools import cache
 from random import Random
 
 import pandas as pd
@@ -15,6 +16,7 @@ from tutorloop.simulation.student import Student
 SHARES = {"a": 30, "b": 30, "c": 23}
 
 
+@cache
 def _taught_alike(students: int) -> pd.DataFrame:
     taught = [Student(Cohort(students), number, at_random) for number in range(students)]
     for student in taught:
@@ -39,3 +41,11 @@ def false_positive_rate(studies: int, students: int, *, by_class: bool, pool: in
         findings = Analysis(Sample(study, rows, ["posttest"], [], [], True, [])).findings
         alarms += any(finding.verdict in ("higher", "lower") for finding in findings)
     return alarms / studies
+
+
+def run(studies: int = 2000) -> dict[str, float]:
+    return {
+        "83 students": false_positive_rate(studies, 83, by_class=False),
+        "8 classes": false_positive_rate(studies, 8 * CLASS_SIZE, by_class=True),
+        "30 classes": false_positive_rate(studies, 30 * CLASS_SIZE, by_class=True),
+    }
