@@ -25,13 +25,15 @@ CONTRASTS = [
 ]
 
 
-def run(seeds: int = 8, students: int = 1148, iterations: int = 5000, effect: float = DEMO_EFFECT) -> dict[str, Any]:
+def run(
+    seeds: int = 6, students: int = 1148, iterations: int = 5000, effect: float = DEMO_EFFECT, jobs: int = 2
+) -> dict[str, Any]:
     """A gain is the share of the way from a random tutor (0) to one that reads students' minds (1)."""
     gains, ecrs = [], []
     with show_progress() as progress:
         for seed in range(1, seeds + 1):
             progress("Seeds", (seed - 1) / seeds)
-            policies, ecr = _induce(Cohort(students, seed, effect), iterations)
+            policies, ecr = _induce(Cohort(students, seed, effect), iterations, jobs)
             gains.append(
                 _gains(policies, Cohort(400, 1000 + seed, effect, study=simulated_study(serving={"exploration": 0})))
             )
@@ -44,8 +46,8 @@ def run(seeds: int = 8, students: int = 1148, iterations: int = 5000, effect: fl
     }
 
 
-def _induce(cohort: Cohort, iterations: int) -> tuple[dict[str, Policy], dict[str, float]]:
-    corpus, common = simulated_corpus(cohort), {"seed": cohort.seed, "dqn.iterations": iterations}
+def _induce(cohort: Cohort, iterations: int, jobs: int) -> tuple[dict[str, Policy], dict[str, float]]:
+    corpus, common = simulated_corpus(cohort), {"seed": cohort.seed, "dqn.iterations": iterations, "jobs": jobs}
     problems = replace(corpus, levels={"problem": corpus.levels["problem"]})
     fits = {
         name: fit(problems, train_settings(common, {"rewards": rewards, "dqn": AUSIN_WINNER}))

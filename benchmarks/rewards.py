@@ -19,7 +19,7 @@ CAUSES = 6
 def run(students: int = 1148, decisions: int = 400, method: str = "gp") -> dict[str, Any]:
     corpus, truth = _corpus(students, decisions)
     started, cpu = time.perf_counter(), time.process_time()
-    inferred = make_tasks(corpus, train_settings({"rewards": method}), silent, report := Report())["step"].inferred
+    inferred = next(make_tasks(corpus, train_settings({"rewards": method}), silent, report := Report())).inferred
     return {
         "seconds": time.perf_counter() - started,
         "cpu_seconds": time.process_time() - cpu,
@@ -43,6 +43,7 @@ def _corpus(students: int, decisions: int) -> tuple[Corpus, np.ndarray]:
         episode=episode,
         state=state,
         action=action,
+        decided=action,
         allowed=np.ones((count, 2), bool),
         propensity=np.full(count, 0.5),
         probabilities=np.full((count, 2), 0.5),
@@ -51,5 +52,13 @@ def _corpus(students: int, decisions: int) -> tuple[Corpus, np.ndarray]:
         problem=np.full(count, ""),
         parent=np.full(count, -1),
     )
-    names = np.arange(students).astype(str)
-    return Corpus(tuple(NAMES), (), np.full(students, "demo"), names, outcome * np.nan, outcome, {"step": steps}), truth
+    return Corpus(
+        features=tuple(NAMES),
+        skill_slots=(),
+        study=np.full(students, "demo"),
+        student=np.arange(students).astype(str),
+        pretest=np.full(students, np.nan),
+        outcome=outcome,
+        unfinished=np.zeros(students, bool),
+        levels={"step": steps},
+    ), truth

@@ -28,15 +28,13 @@ def run(students: int = 1148, steps: int = 2000, grid_steps: int = 2000, repeats
     # torch's own LSTM, which the plain loop uses, has only tanh.
     settings = train_settings({"dqn": {"iterations": grid_steps, "lstm_activation": "tanh"}})
     corpus = simulated_corpus(Cohort(students, dropout=0))
-    task = make_tasks(replace(corpus, levels={"problem": corpus.levels["problem"]}), settings, silent, Report())[
-        "problem"
-    ]
+    task = next(make_tasks(corpus, settings, silent, Report()))
     one = _one_network(task.job(settings), steps, repeats)
 
     jobs = [task.job(candidate) for candidate in candidates(settings).values()]
-    runner = Runner(settings, silent)
-    ours = _seconds(lambda: runner.run(jobs, ""))
-    if any(isinstance(outcome, Diverged) for outcome in runner.finished.values()):
+    runner, outcomes = Runner(settings, silent), []
+    ours = _seconds(lambda: outcomes.extend(runner.run(jobs, "")))
+    if any(isinstance(outcome, Diverged) for outcome in outcomes):
         raise SystemExit("a model diverged and stopped early, so the timing would flatter")
     plain = _seconds(lambda: [plain_torch.fit(job) for job in jobs])
     return {

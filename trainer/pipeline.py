@@ -49,12 +49,15 @@ def train(
 ) -> Result:
     """`settings` change those in the study's `[training]` table, as in `{"recipe": "ju", "dqn.k": 3}`."""
     started, progress = time.time(), progress or silent
-    checkpoints = warehouse.home.folder("checkpoints") / study.name
-    own = train_settings({"checkpoints": checkpoints}, study.training, settings or {})
+    own = train_settings(study.training, settings or {})
+    checkpoints = warehouse.home.folder("checkpoints") / f"{study.name}.{own.recipe}"
+    own = own.model_copy(update={"checkpoints": own.checkpoints or checkpoints})
     learner = find_learner(own)
     progress("Reading the corpus", 0)
     corpus, source = load_corpus(warehouse, study)
     notes = source.notes + check_corpus(corpus, own.min_students)
+    if ignored := own.ignored():
+        notes.append(f"The default learner ignores these settings: {', '.join(ignored)}. The other recipes use them.")
     progress("Reading the corpus", 1)
 
     fit, evidence = Judge(registry, study, warehouse.home.key(), progress).fit(corpus, learner, own)
@@ -95,7 +98,7 @@ def find_learner(settings: TrainSettings) -> Learner:
 def _run(
     settings: TrainSettings, source: Source, report: Report, evidence: Evidence, notes: list[str], started: float
 ) -> Run:
-    stated = settings.model_dump(mode="json", exclude={"checkpoints"})
+    stated = settings.in_use()
     documents = {"settings.json": stated, "data.json": asdict(source), "notes.json": notes}
     return Run(
         params=_dotted(stated) | _dotted({"chosen": report.chosen}),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from registry.policy import Floats, Scaler
+from trainer.episodes import sample_rows
 
 CLIP_SD = 5
 SAMPLE_ROWS = 50_000
@@ -13,7 +14,7 @@ def fit_scaler(state: Floats) -> Scaler:
 
     Values are first clipped to 5 standard deviations of the bulk, so that one 15-day pause does not flatten a column.
     """
-    sample = state[:: -(-len(state) // SAMPLE_ROWS)]
+    sample = state[sample_rows(len(state), SAMPLE_ROWS)]
     low, high, center, gain = np.array([_fit_column(column) for column in sample.T]).T
     return Scaler(low, high, center, gain)
 

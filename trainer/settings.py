@@ -101,6 +101,15 @@ class TrainSettings(Section):
     grid: GridSettings = GridSettings()
     critical: CriticalSettings = CriticalSettings()
 
+    def in_use(self) -> dict[str, Any]:
+        """The settings that bear on this recipe. The default learner picks the rest for itself."""
+        used = {"recipe", "min_students"} if self.recipe == "default" else None
+        return self.model_dump(mode="json", include=used, exclude={"checkpoints"})
+
+    def ignored(self) -> list[str]:
+        changed = self.model_dump(exclude_defaults=True, exclude={"checkpoints", "jobs"})
+        return sorted(set(changed) - set(self.in_use()))
+
 
 RECIPES: dict[Recipe, dict[str, Any]] = {
     "dqn": {"dqn": {"iterations": 5000}},

@@ -1,9 +1,11 @@
 """Where and how torch computes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from features.errors import UserError
 
@@ -37,3 +39,32 @@ def one_thread() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+
+
+class Adam:
+    """torch's fused Adam kernel, called directly.
+
+    The kernel is private, but `torch.optim` imports the compiler, which takes seconds in each process, and its
+    bookkeeping costs twice what the kernel does for networks this small.
+    """
+
+    def __init__(self, weights: list[Tensor], learning_rate: float, l2: float = 0) -> None:
+        self.weights = weights
+        self._moments = [[torch.zeros_like(weight) for weight in weights] for _ in range(2)]
+        self._count = torch.zeros((), device=weights[0].device)
+        self._settings: dict[str, Any] = {
+            "lr": learning_rate,
+            "weight_decay": l2,
+            "beta1": 0.9,
+            "beta2": 0.999,
+            "eps": 1e-8,
+        }
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        first, second = self._moments
+        counts = [self._count.add_(1)] * len(self.weights)
+        dense = [gradient.contiguous() for gradient in gradients]
+        torch._fused_adam_(
+            self.weights, dense, first, second, [], counts, **self._settings, amsgrad=False, maximize=False
+        )

@@ -13,6 +13,7 @@ from scipy import linalg, sparse
 from scipy.cluster.vq import kmeans2
 
 from registry.policy import Dense, Floats, Indices, Mask, Network
+from trainer.episodes import sample_rows
 from trainer.learner import Progress
 from trainer.papers.credit import Credit, Inferred, Vector
 from trainer.settings import GpSettings
@@ -27,7 +28,7 @@ Matrix = NDArray[np.float64]
 
 def infer_gp(credit: Credit, settings: GpSettings, seed: int, progress: Progress, task: str) -> Inferred:
     """Choose the settings and measure the error without the held-out students, then infer from everyone."""
-    spread = float(np.linalg.norm(credit.state[:: 1 + len(credit.state) // 20_000].std(0))) or 1.0
+    spread = float(np.linalg.norm(credit.state[sample_rows(len(credit.state), 20_000)].std(0))) or 1.0
     inducing = partial(Inducing, credit, _centres(credit.state, settings.inducing_points, seed))
     exact = len(credit.state) <= settings.exact_up_to and len(credit.total) <= EXACT_GROUPS
     model_at = partial(Exact, credit) if exact else inducing
@@ -166,7 +167,7 @@ def _blocks(rows: Indices) -> Iterator[Indices]:
 
 
 def _centres(state: Floats, count: int, seed: int) -> Floats:
-    sample = np.unique(np.random.default_rng(seed).permutation(len(state))[: 16 * count])
+    sample = sample_rows(len(state), 16 * count)
     distinct = np.random.default_rng(seed).permutation(np.unique(state[sample], axis=0))
     with warnings.catch_warnings(action="ignore"):  # an emptied cluster keeps its centre, which does no harm
         return kmeans2(distinct, distinct[:count], iter=3, minit="matrix")[0]

@@ -8,14 +8,17 @@ import numpy as np
 
 from features.errors import UserError
 from registry.policy import Floats, Indices, draw_probabilities
-from trainer.corpus import Corpus, Decisions
+from trainer.advantage.behaviour import logging_probabilities
+from trainer.corpus import Corpus
+from trainer.episodes import position
+from trainer.evidence.estimators import Trajectories
 from trainer.learner import Report
 from trainer.papers.credit import Vector
 from trainer.papers.figures import ecr_figure, pdis_figure
 from trainer.papers.qlearning import Diverged, Job, Trained
 from trainer.papers.runner import Runner
-from trainer.papers.samples import Samples, make_samples, position_in
-from trainer.papers.tasks import Task, delayed_reward
+from trainer.papers.samples import make_samples
+from trainer.papers.tasks import Task, choose_students, delayed_reward, make_tasks
 from trainer.settings import TrainSettings
 
 
@@ -27,13 +30,13 @@ def candidates(settings: TrainSettings) -> dict[str, TrainSettings]:
     return grid
 
 
-def search(
-    task: Task, validation: Corpus, settings: TrainSettings, runner: Runner, report: Report
-) -> tuple[Task, TrainSettings]:
-    """The settings with the highest PDIS on the validation students, and the task with its ECR taken on them."""
-    judge = Judge(task, validation, settings)
-    task, grid = replace(task, starts=judge.samples.take(judge.samples.first)), candidates(settings)
-    jobs = [task.job(candidate) for candidate in grid.values()]
+def search(corpus: Corpus, settings: TrainSettings, runner: Runner, report: Report) -> TrainSettings:
+    """The settings whose top-level policy has the highest PDIS. Nothing is fitted on the students that judge it."""
+    validation = choose_students(len(corpus), settings)
+    task = next(make_tasks(corpus.take(~validation), settings, runner.progress, Report()))
+    judge, grid = Judge(task, corpus.take(validation), settings), candidates(settings)
+    starts = judge.samples.take(judge.samples.first)
+    jobs = [replace(task.job(candidate), starts=starts) for candidate in grid.values()]
     outcomes = dict(zip(grid, zip(jobs, runner.run(jobs, f"Fitting {len(jobs)} models"), strict=True), strict=True))
     fits = {name: (job, outcome) for name, (job, outcome) in outcomes.items() if isinstance(outcome, Trained)}
     if not fits:
@@ -46,13 +49,12 @@ def search(
     _describe_ranking(estimates, winner, judge, report)
     if settings.rewards != "delayed":
         _compare_rewards(task, *fits[winner], runner, report)
-    return task, grid[winner]
+    return grid[winner]
 
 
 def pdis(ratio: Vector, reward: Vector, run: Indices, discount: float) -> Vector:
     """Each run's rewards, weighted by the product of the importance ratios from its first decision on."""
-    weight = np.concatenate([np.cumprod(part) for part in np.split(ratio, np.flatnonzero(np.diff(run)) + 1)])
-    return np.bincount(run, discount ** position_in(run) * weight * reward)
+    return np.bincount(run, discount ** position(run) * Trajectories(run, ratio, reward).weight * reward)
 
 
 class Judge:
@@ -68,7 +70,8 @@ class Judge:
         self.reward = samples.values(network)[self.shown] if network else delayed_reward(level, samples)
         self.weighed = (samples.allowed.sum(1) > 1) & ~level.overridden[rows]
         self.estimated = bool((self.weighed & np.isnan(level.propensity[rows])).any())
-        self.propensity = _propensity(level, samples)
+        guessed = logging_probabilities(level, task.scaler(level.state))[samples.row, level.action[rows]]
+        self.propensity = np.where(level.propensity[rows] > 0, level.propensity[rows], guessed)
 
     def pdis(self, q: Floats) -> tuple[float, float]:
         """The PDIS of acting on `q`, less that of acting at random, and its standard error over students."""
@@ -77,16 +80,8 @@ class Judge:
 
     def _value(self, q: Floats, exploration: float) -> Vector:
         chances = draw_probabilities(q, self.samples.allowed, self.weighed, "full", exploration)[self.shown]
-        ratio = np.where(self.weighed, chances / self.propensity, 1)
+        ratio = np.divide(chances, self.propensity, np.ones(len(chances)), where=self.weighed)
         return pdis(ratio, self.reward, self.samples.run, self.settings.discount)
-
-
-def _propensity(level: Decisions, samples: Samples) -> Vector:
-    """As logged, or else the action's share of the decisions on the same problem."""
-    problem = np.unique(level.problem[samples.row], return_inverse=True)[1]
-    pair = problem * samples.allowed.shape[1] + samples.action
-    logged = level.propensity[samples.row]
-    return np.where(np.isnan(logged), np.bincount(pair)[pair] / np.bincount(problem)[problem], logged)
 
 
 def _describe_ranking(estimates: dict[str, tuple[float, float]], winner: str, judge: Judge, report: Report) -> None:
@@ -101,9 +96,7 @@ def _describe_ranking(estimates: dict[str, tuple[float, float]], winner: str, ju
         " The best of several noisy estimates flatters, so this is not evidence for the policy."
     )
     if judge.estimated:
-        report.notes.append(
-            "The log lacks propensities, so PDIS used each action's share of the decisions on a problem."
-        )
+        report.notes.append("The log lacks propensities, so PDIS used estimates of them.")
 
 
 def _compare_rewards(task: Task, job: Job, fit: Trained, runner: Runner, report: Report) -> None:

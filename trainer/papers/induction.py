@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from features.errors import UserError
 from registry.policy import Head, LevelPolicy, Mode, Policy
 from trainer.corpus import Corpus
 from trainer.learner import Fit, Progress, Report, silent
@@ -15,7 +14,7 @@ from trainer.papers.figures import reward_figure
 from trainer.papers.grid import search
 from trainer.papers.qlearning import Diverged, Job, Trained
 from trainer.papers.runner import Runner
-from trainer.papers.tasks import Task, choose_students, make_tasks
+from trainer.papers.tasks import Task, make_tasks
 from trainer.settings import TrainSettings
 
 Key = tuple[str, str]
@@ -23,17 +22,12 @@ Key = tuple[str, str]
 
 
 def fit(corpus: Corpus, settings: TrainSettings, progress: Progress = silent) -> Fit:
-    """Infer rewards, choose a model from the grid if asked to, and fit each level's networks."""
+    """Choose a model from the grid if asked to; then infer rewards and fit each level's networks."""
     find_device(settings.device)
     corpus, report, runner = corpus.take(np.isfinite(corpus.outcome)), Report(), Runner(settings, progress)
-    validation = choose_students(len(corpus), settings) & settings.search
-    tasks = make_tasks(corpus.take(~validation), settings, progress, report)
-    if not tasks:
-        raise UserError("no level has two actions to compare among the students left to fit; gather more students")
     if settings.search:
-        top = next(iter(tasks.values()))
-        tasks[top.level], settings = search(top, corpus.take(validation), settings, runner, report)
-
+        settings = search(corpus, settings, runner, report)
+    tasks = {task.level: task for task in make_tasks(corpus, settings, progress, report)}
     jobs = {key: pair for task in tasks.values() for key, pair in _jobs(task, settings)}
     outcomes = iter(runner.run([job for pair in jobs.values() for job in pair], "Fitting Q-networks"))
     heads = {key: _head(key, [(job, next(outcomes)) for job in pair], report) for key, pair in jobs.items()}

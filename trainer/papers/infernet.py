@@ -11,7 +11,7 @@ from features.errors import UserError
 from registry.policy import Dense, Indices, Network
 from trainer.learner import Progress
 from trainer.papers.credit import Credit, Inferred, Vector
-from trainer.papers.device import find_device, one_thread
+from trainer.papers.device import Adam, find_device, one_thread
 from trainer.settings import TrainSettings
 
 
@@ -84,15 +84,13 @@ def _train(model: InferNet, settings: TrainSettings, progress: Progress, task: s
     """Leaves the weights of the best epoch, and returns the held-out squared errors [epoch, group]."""
     own, rng = settings.infernet, np.random.default_rng(settings.seed)
     fitting, held_out = np.flatnonzero(~model.credit.held_out), np.flatnonzero(model.credit.held_out)
-    optimiser = torch.optim.Adam(model.parameters(), own.learning_rate, fused=True)
+    optimiser = Adam(list(model.parameters()), own.learning_rate)
     squared: list[Vector] = []
     for epoch in range(own.max_epochs):
         progress(task, epoch / own.max_epochs)
         model.train()
         for batch in _batches(rng.permutation(fitting), own.batch_episodes):
-            optimiser.zero_grad()
-            model.errors(batch).square().mean().backward()
-            optimiser.step()
+            optimiser.step(torch.autograd.grad(model.errors(batch).square().mean(), optimiser.weights))
         squared.append(model.squared_errors(held_out))
         if not squared[-1].mean() < 1e4:
             raise UserError(f"InferNet diverged in epoch {epoch + 1}; lower infernet.learning_rate")

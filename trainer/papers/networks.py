@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from registry.policy import Dense, Floats, Lstm, Network
+from trainer.papers.device import Adam
 from trainer.settings import DqnSettings
 
 
@@ -62,18 +63,19 @@ class Architecture:
         return torch.addmm(bias, x.float(), weight)
 
     def _lstm(self, states: list[Tensor], weight: Tensor, recurrent: Tensor, bias: Tensor) -> list[Tensor]:
-        """Written out because torch's own LSTM cannot take the paper's ReLU."""
-        squash, units = getattr(torch, self.settings.lstm_activation), len(recurrent)
+        """Written out because torch's own LSTM cannot take the paper's ReLU. Transposed, each gate is contiguous."""
+        squash = getattr(torch, self.settings.lstm_activation)
+        weight, recurrent, bias = weight.T, recurrent.T, bias[:, None]
         outputs: list[Tensor] = []
         cell = None
         for state in states:
-            total = torch.addmm(bias, state, weight)
+            total = torch.addmm(bias, weight, state.T)
             if outputs:
-                total = total.addmm_(outputs[-1], recurrent)
-            admit, forget, emit, _ = total.sigmoid().split(units, 1)
-            written = admit * squash(total[:, 3 * units :])
-            cell = written if cell is None else torch.addcmul(written, forget, cell)
-            outputs.append(emit * squash(cell))
+                total = total.addmm_(recurrent, outputs[-1].T)
+            admit, forget, emit, candidate = total.chunk(4)
+            written = admit.sigmoid() * squash(candidate)
+            cell = written if cell is None else written + forget.sigmoid() * cell
+            outputs.append((emit.sigmoid() * squash(cell)).T)
         return outputs
 
     def export(self, flat: Floats, unit: float, offset: float) -> Network:
@@ -93,16 +95,15 @@ class Weights:
 
     def __init__(self, architecture: Architecture, flat: Tensor, dtype: torch.dtype) -> None:
         own = architecture.settings
-        self.flat, self._copy = flat, flat.to(dtype)
-        flat.grad = torch.zeros_like(flat)
+        self.flat, self._copy, self._gradient = flat, flat.to(dtype), torch.zeros_like(flat)
         parts = architecture.split(self._copy)[:-2] + architecture.split(flat)[-2:]
         self.parts = [part.detach().requires_grad_() for part in parts]
-        self._gradients = architecture.split(flat.grad)
-        self._optimiser = torch.optim.Adam([flat], own.learning_rate, weight_decay=own.l2, fused=True)
+        self._gradients = architecture.split(self._gradient)
+        self._optimiser = Adam([flat], own.learning_rate, own.l2)
 
     def descend(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, self.parts, materialize_grads=True)
         for place, gradient in zip(self._gradients, gradients, strict=True):
             place.copy_(gradient)
-        self._optimiser.step()
+        self._optimiser.step([self._gradient])
         self._copy.copy_(self.flat)

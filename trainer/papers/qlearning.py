@@ -11,12 +11,13 @@ from torch.nn.functional import mse_loss
 
 from features.errors import UserError
 from registry.policy import Floats, Mask, Network, q_gap
+from trainer.episodes import position
 from trainer.learner import Curve
 from trainer.papers.credit import Vector
 from trainer.papers.critical import gap_threshold
 from trainer.papers.device import compute_type, find_device, one_thread
 from trainer.papers.networks import Architecture, Weights
-from trainer.papers.samples import Samples, position_in
+from trainer.papers.samples import Samples
 from trainer.papers.targets import critical_value, greedy_value
 from trainer.settings import TrainSettings
 
@@ -48,8 +49,8 @@ class Job:
     def units(self) -> tuple[float, float]:
         """The spread and mean of the returns. The network learns Q in these units, so a test's scale cannot matter."""
         returns, following = self.reward.copy(), ~self.samples.last
-        position = position_in(self.samples.run)
-        for rows in reversed(np.split(np.argsort(position, kind="stable"), np.cumsum(np.bincount(position)))):
+        place = position(self.samples.run)
+        for rows in reversed(np.split(np.argsort(place, kind="stable"), np.cumsum(np.bincount(place)))):
             rows = rows[following[rows]]
             returns[rows] += self.settings.discount * returns[rows + 1]
         return max(float(returns.std()), 1e-3 * float(abs(returns).max())) or 1.0, float(returns.mean())

@@ -32,20 +32,20 @@ class Runner:
     def __init__(self, settings: TrainSettings, progress: Progress) -> None:
         self.folder, self.progress = settings.checkpoints, progress
         self.processes = settings.jobs or (loky.cpu_count() if settings.device == "cpu" else 1)
-        self.finished: dict[str, Outcome] = {}
         self.resumed = 0
 
     def run(self, jobs: Sequence[Job], task: str) -> list[Outcome]:
         keys = [_key(job) for job in jobs]
-        for key in set(keys) - set(self.finished):
-            self._resume(key)
-        waiting = {key: job for key, job in zip(keys, jobs, strict=True) if key not in self.finished}
+        finished: dict[str, Outcome] = {key: trained for key in keys if (trained := self._stored(key))}
+        self.resumed += len(finished)
+        waiting = {key: job for key, job in zip(keys, jobs, strict=True) if key not in finished}
         waiting = dict(sorted(waiting.items(), key=lambda item: -_cost(item[1])))  # so that the processes end together
         alone = min(self.processes, len(waiting)) < 2 or sum(map(_cost, waiting.values())) < WORTH_A_PROCESS
         with closing((self._here if alone else self._in_processes)(list(waiting.values()), task)) as outcomes:
             for index, outcome in outcomes:
-                self._keep(list(waiting)[index], outcome)
-        return [self.finished[key] for key in keys]
+                finished[key := list(waiting)[index]] = outcome
+                self._store(key, outcome)
+        return [finished[key] for key in keys]
 
     def _here(self, jobs: list[Job], task: str) -> Generator[tuple[int, Outcome]]:
         done = np.zeros(len(jobs))
@@ -76,18 +76,17 @@ class Runner:
     def _show(self, task: str, jobs: list[Job], done: np.ndarray) -> None:
         self.progress(task, float(np.average(done, weights=[_cost(job) for job in jobs])))
 
-    def _keep(self, key: str, outcome: Outcome) -> None:
-        self.finished[key] = outcome
+    def _store(self, key: str, outcome: Outcome) -> None:
         if self.folder and isinstance(outcome, Trained):
             self.folder.mkdir(parents=True, exist_ok=True)
             np.savez(content := io.BytesIO(), weights=outcome.weights, curves=outcome.curves)
             write_atomically(self.folder / f"{key}.npz", content.getvalue())
 
-    def _resume(self, key: str) -> None:
+    def _stored(self, key: str) -> Trained | None:
         if self.folder and (path := self.folder / f"{key}.npz").exists():
             with np.load(path) as stored:
-                self.finished[key] = Trained(stored["weights"], stored["curves"])
-            self.resumed += 1
+                return Trained(stored["weights"], stored["curves"])
+        return None
 
 
 def _attempt(job: Job, advance: Callable[[float], None]) -> Outcome:

@@ -73,8 +73,3 @@ def number_runs(*keys: NDArray) -> Indices:
     """0, 0, 1, 2, 2, ...: the number goes up wherever any key changes."""
     changes = np.any([key[1:] != key[:-1] for key in keys], axis=0)
     return np.concatenate([[0], np.cumsum(changes)])[: len(keys[0])]
-
-
-def position_in(run: Indices) -> Indices:
-    """How many samples come before each in its run. The runs ascend."""
-    return np.arange(len(run)) - np.searchsorted(run, run)

@@ -1,20 +1,23 @@
 """Turns a corpus into a learning task for each level, with its rewards."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from features.errors import UserError
 from features.events import Level
 from registry.policy import Indices, Mask, RewardTest, Scaler
 from trainer.checks import learnable_actions
 from trainer.corpus import Corpus, Decisions
+from trainer.episodes import position
 from trainer.learner import Progress, Report
 from trainer.papers.credit import Credit, Inferred, Vector
 from trainer.papers.critical import fit_reward_test
 from trainer.papers.gp import infer_gp
 from trainer.papers.infernet import infer_net
 from trainer.papers.qlearning import Job
-from trainer.papers.samples import Samples, make_samples, number_runs, position_in
+from trainer.papers.samples import Samples, make_samples, number_runs
 from trainer.scaling import fit_scaler
 from trainer.settings import TrainSettings
 
@@ -31,11 +34,10 @@ class Task:
     credit: Credit
     inferred: Inferred
     reward_test: RewardTest | None
-    starts: Samples | None = None
 
     def job(self, settings: TrainSettings) -> Job:
         name = f"the {self.level}-level {settings.dqn.label}"
-        return Job(name, self.samples, self.inferred.reward, settings, starts=self.starts)
+        return Job(name, self.samples, self.inferred.reward, settings)
 
 
 def choose_students(count: int, settings: TrainSettings) -> Mask:
@@ -43,7 +45,7 @@ def choose_students(count: int, settings: TrainSettings) -> Mask:
     return np.random.default_rng(settings.seed).permutation(count) < max(1, round(count * settings.validation_share))
 
 
-def make_tasks(corpus: Corpus, settings: TrainSettings, progress: Progress, report: Report) -> dict[Level, Task]:
+def make_tasks(corpus: Corpus, settings: TrainSettings, progress: Progress, report: Report) -> Iterator[Task]:
     """The outcome is split over problems, and then each faded problem's share over its steps."""
     tasks: dict[Level, Task] = {}
     for level in ("problem", "step"):
@@ -65,7 +67,9 @@ def make_tasks(corpus: Corpus, settings: TrainSettings, progress: Progress, repo
             reward_test = fit_reward_test(inferred.network, samples, settings.critical)
         tasks[level] = Task(level, decisions, actions, scaler, samples, credit, inferred, reward_test)
         _describe(tasks[level], settings, report)
-    return tasks
+        yield tasks[level]
+    if not tasks:
+        raise UserError("no level has two actions to compare among the students left to fit; gather more students")
 
 
 def _fixed_by_option(corpus: Corpus, level: Level) -> Mask:
@@ -87,14 +91,14 @@ def _credit(corpus: Corpus, level: Decisions, samples: Samples, above: Task | No
     elif above and np.isin(parent, above.samples.row).all():
         shares = above.credit.shares(above.inferred.reward)
         group, total = number_runs(parent), shares[np.searchsorted(above.samples.row, parent)]
-    first = position_in(group) == 0
+    first = position(group) == 0
     students, student = np.unique(episode[first], return_inverse=True)
     return Credit(
         state=samples.state,
         action=samples.action,
         n_actions=samples.allowed.shape[1],
         group=group,
-        weight=settings.discount ** position_in(group),
+        weight=settings.discount ** position(group),
         total=total[first],
         held_out=choose_students(len(students), settings)[student],
     )

@@ -25,7 +25,9 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change any setting, as in --set dqn.iterations=5000."),
     ] = None,
-    show_settings: Annotated[bool, typer.Option("--show-settings", help="Print every setting, and stop.")] = False,
+    show_settings: Annotated[
+        bool, typer.Option("--show-settings", help="Print the recipe's settings, and stop.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Learn a policy from the students who have finished, and register it as the challenger."""
@@ -40,7 +42,7 @@ def train(
     chosen = settings.home.resolve(study)
     checked = train_settings(chosen.training, changed)
     if show_settings:
-        print(checked.model_dump_json(indent=2))
+        print(json.dumps(checked.in_use(), indent=2))
         return
 
     from features.warehouse import Warehouse

@@ -102,13 +102,15 @@ def hierarchical_corpus(students=400, seed=0):
     """Problems a and b, and for a few students, c. Each has two steps. Eliciting helps in a, and telling in b."""
     rng, problems, steps = np.random.default_rng(seed), [], []
     for student in range(students):
+        so_far = 0.0
         for index, name in enumerate("abc" if student < 5 else "ab"):
             option, gain = rng.integers(3), 0.0
             for step in range(2):
                 action = (1, 0, rng.integers(2))[option]
                 steps.append((student, [index, step, gain], action, name, len(problems)))
                 gain += (option == 2) * (1.0 if action == index else -0.5)
-            problems.append((student, [index, 0, 0], option, name, gain))
+            problems.append((student, [index, 0, so_far], option, name, gain))
+            so_far += gain
     episode, state, action, problem, gain = (np.array(column) for column in zip(*problems, strict=True))
     above = decisions(PROBLEM_ACTIONS, episode, state, action, at_the_end(episode, gain), problem=problem)
     outcome = np.bincount(episode, gain)

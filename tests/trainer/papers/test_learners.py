@@ -8,6 +8,7 @@ from features.errors import UserError
 from tests.trainer.papers import corpora
 from tests.trainer.papers.corpora import MDP_CRITICAL, MDP_REWARD, mdp_corpus, mdp_q, replayed, small
 from trainer.papers import fit
+from trainer.papers.device import Adam
 from trainer.papers.networks import Architecture
 from trainer.papers.targets import critical_value, greedy_value
 
@@ -59,6 +60,16 @@ def test_each_learner_recovers_known_q_values_and_ignores_a_forbidden_jackpot(ne
     q, chances, _ = replayed(policy, source)
     np.testing.assert_allclose(q, mdp_q(rewards, allowed, discount=0.9)[states(source)], atol=0.1)
     assert not chances[states(source) == 4, 0].any()
+
+
+def test_the_private_adam_kernel_steps_as_torchs_optimiser_does():
+    ours, theirs = torch.arange(4.0), torch.arange(4.0)
+    adam, peer = Adam([ours], 0.1, l2=0.5), torch.optim.Adam([theirs], 0.1, weight_decay=0.5)
+    for step in range(3):
+        theirs.grad = torch.tensor([1.0, -2.0, 0.0, step])
+        adam.step([theirs.grad])
+        peer.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_double_dqn_differs_from_dqn():

@@ -7,12 +7,12 @@ from scipy.stats import multivariate_normal
 
 from features.errors import UserError
 from tests.trainer.papers.corpora import PROBLEM_ACTIONS, corpus, decisions, hierarchical_corpus, small
+from trainer.episodes import position
 from trainer.learner import Report, silent
 from trainer.papers.credit import Credit
 from trainer.papers.critical import elbows
 from trainer.papers.gp import Exact, Inducing, best_noise, infer_gp
 from trainer.papers.infernet import infer_net
-from trainer.papers.samples import position_in
 from trainer.papers.tasks import make_tasks
 
 
@@ -21,7 +21,7 @@ def task(students, *, discount=1.0, noise=0.1, effect=1.0):
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(students), rng.integers(1, 7, students))
     state, action = rng.normal(size=(len(group), 2)).astype(np.float32), rng.integers(2, size=len(group))
-    truth, weight = effect * np.where(action, np.sin(state[:, 0]), -state[:, 1] / 2), discount ** position_in(group)
+    truth, weight = effect * np.where(action, np.sin(state[:, 0]), -state[:, 1] / 2), discount ** position(group)
     total = np.bincount(group, weight * truth) + rng.normal(0, noise, students)
     return Credit(state, action, 2, group, weight, total, np.arange(students) % 5 == 0), truth
 
@@ -99,14 +99,16 @@ def test_elbows_cut_off_the_tails():
 
 def test_delayed_rewards_of_unshown_decisions_are_kept():
     level = decisions(PROBLEM_ACTIONS, [0, 0, 0, 1, 1, 2], np.eye(6), [0, 1, -1, -1, 0, -1], [1, 2, 4, 8, 16, 32])
-    tasks = make_tasks(corpus(problem=level), small({"rewards": "delayed"}), silent, Report())
+    tasks = {
+        task.level: task for task in make_tasks(corpus(problem=level), small({"rewards": "delayed"}), silent, Report())
+    }
     assert tasks["problem"].inferred.reward.tolist() == [1, 6, 24]
     assert tasks["problem"].actions == ("WE", "PS")
 
 
 def test_the_outcome_is_split_over_problems_and_then_over_the_steps_of_faded_ones():
     source = hierarchical_corpus(60)
-    tasks = make_tasks(source, small(), silent, Report())
+    tasks = {task.level: task for task in make_tasks(source, small(), silent, Report())}
     shares, faded = (
         tasks["problem"].credit.shares(tasks["problem"].inferred.reward),
         source.levels["problem"].action == 2,

@@ -1,0 +1,102 @@
+"""What a worker answers is what the trainer's own torch network says of the same log."""
+
+import numpy as np
+import pytest
+import torch
+from msgspec import msgpack
+
+from benchmarks.simulated import simulated_corpus, store_class
+from features.frames import frames
+from features.home import Home
+from features.state import Student
+from features.warehouse import Warehouse
+from registry.policy import Policy
+from registry.teacher import Teacher
+from tests.trainer.papers.corpora import small
+from trainer.loading import load_corpus
+from trainer.papers import fit
+from trainer.papers.qlearning import Trained
+from trainer.papers.samples import make_samples
+from tutorloop.simulation.cohort import Cohort
+from tutorloop.simulation.curriculum import simulated_study
+from tutorloop.simulation.drivers import teach
+
+JU = {"recipe": "ju", "min_problem_students": 20, "infernet.max_epochs": 3}
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return simulated_corpus(Cohort(60, dropout=0))
+
+
+def teach_with_restarts(policy, study, folder):
+    """Each round of requests meets a new Teacher, which has only the stored bytes of the model and of each state."""
+    warehouse, stored, blob = Warehouse(Home(folder)), {}, policy.to_bytes()
+    store_class(warehouse, Cohort(0, study=study))
+    records = Teacher(study).fold.records
+
+    def send(events):
+        teacher = Teacher(study, {"champion": Policy.from_bytes(blob)})
+        teacher.fold.students = {key: msgpack.decode(state, type=Student) for key, state in stored.items()}
+        teacher.fold.records = records
+        replies = teacher.send(events)
+        stored.update({key: msgpack.encode(state) for key, state in teacher.fold.changed.items()})
+        return replies
+
+    teach(Cohort(6, seed=2, dropout=0, study=study), send)
+    with warehouse.batch() as batch:
+        for table, frame in frames(records.packed(), "live").items():
+            batch.add(table, frame)
+    return warehouse
+
+
+def torch_q(job, trained, samples):
+    weights = job.architecture.split(torch.from_numpy(trained.weights))
+    windows = torch.from_numpy(samples.scaled[samples.window[:, -job.settings.dqn.k :]])
+    unit, offset = job.units
+    return job.architecture(weights, windows).numpy() * unit + offset
+
+
+@pytest.mark.parametrize(
+    ("changes", "mode"),
+    [
+        ({"dqn": {"k": 2, "double": True}}, "full"),
+        (JU | {"dqn": {"k": 3, "network": "lstm"}}, "critical_optimal"),
+        (JU | {"dqn.k": 3, "rewards": "gp"}, "critical_suboptimal"),
+        (JU, "full"),
+    ],
+)
+def test_served_q_values_equal_the_trainers(changes, mode, corpus, tmp_path, monkeypatch):
+    origin, export = {}, Trained.network
+
+    def remember(trained, job):
+        origin[network := export(trained, job)] = job, trained
+        return network
+
+    monkeypatch.setattr(Trained, "network", remember)
+    policy = fit(corpus, small(changes | {"dqn.iterations": 10})).policy
+    study = simulated_study(arms={"main": {"mode": mode}}, serving={"exploration": 0})
+    warehouse = teach_with_restarts(policy, study, tmp_path)
+    log, connection = load_corpus(warehouse, study)[0], warehouse.connect()
+
+    assert 0 < len(policy.levels["step"].by_problem) < 11 or "recipe" not in changes
+    for name, level in policy.levels.items():
+        rows = log.levels[name]
+        samples = make_samples(rows, np.ones(len(rows), bool), level.actions, level.scaler, rows.episode)
+        heads = [level.by_problem.get(problem, level.pooled) for problem in rows.problem]
+        networks = [head.q if mode == "full" else head.critical_q for head in heads]
+        values = {network: torch_q(*origin[network], samples) for network in set(networks)}
+        trained = np.array([values[network][row] for row, network in enumerate(networks)])
+
+        columns = ", ".join(f"q_{action}" for action in level.actions)
+        served = connection.execute(
+            f"SELECT critical, {columns} FROM decisions WHERE level = ? ORDER BY student, seq", [name]
+        )
+        served = np.array(served.fetchall(), float)
+        np.testing.assert_allclose(served[:, 1:], trained, atol=1e-5)
+
+        critical, signed = served[:, 0] == 1, -trained if mode == "critical_suboptimal" else trained
+        follows = rows.action == np.where(rows.allowed, signed, -np.inf).argmax(1)
+        assert critical.any()
+        assert follows[critical].all()
+        assert follows[~critical].all() == (mode == "full")
