@@ -57,7 +57,7 @@ class Fold:
         self.changed: dict[Key, Student] = {}
         self.records = Records()
         self.questions: list[Question] = []
-        self.retries: list[tuple[str, Student, str]] = []
+        self.retries: list[tuple[Key, Student, str]] = []
         self.curriculum = lru_cache(maxsize=256)(lambda name: Curriculum(study_named(name)))
         self._answering, self._first_seen = answering, first_seen
 
@@ -74,7 +74,7 @@ class Fold:
         kind, fingerprint = event["type"], xxh3_64_digest(event["id"].encode())
         if fingerprint in student.recent_ids:
             if kind == "decision_request" and self._answering:
-                self.retries.append((key[1], student, event["id"]))
+                self.retries.append((key, student, event["id"]))
             return
         if kind == "decision_request" or kind == "shown":
             event["level"] = level_of(event)

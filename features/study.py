@@ -117,12 +117,14 @@ class Study(Section):
     """The trainer's settings, which it validates itself."""
 
     @model_validator(mode="after")
-    def _problems_use_the_studys_actions(self) -> Self:
+    def _names_agree(self) -> Self:
         wanted = {f"problems.{name}.allowed": problem.allowed or () for name, problem in self.problems.items()}
         wanted["constraints.last_in_level"] = (last,) if (last := self.constraints.last_in_level) else ()
         for key, actions in wanted.items():
             if unknown := set(actions) - set(self.constraints.actions):
                 raise ValueError(f"{key}: {min(unknown)} is not in constraints.actions; add it there or remove it here")
+        if len(self.arms) > 1 and self.report.control not in (None, *self.arms):
+            raise ValueError(f"report.control: {self.report.control} is not an arm; use one of {', '.join(self.arms)}")
         return self
 
     @staticmethod

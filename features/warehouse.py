@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,8 @@ class Batch:
         from features.privacy import protect
 
         if len(frame := protect(conform(table, frame), self.home)):
-            frame.write_parquet(new_file(self.folder, table), compression="lz4")
+            frame.write_parquet(parquet := BytesIO(), compression="lz4")
+            new_file(self.folder, table).write_bytes(parquet.getbuffer())  # polars hides a full disk's OSError
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class Warehouse:
                 # The oldest storage version, so that older DuckDB clients open it.
                 with duckdb.connect(draft / "views.duckdb", config={"storage_compatibility_version": "v1.0.0"}) as file:
                     file.execute(script)
+                    file.execute(views.comments(file))
                 (draft / "views.duckdb").replace(target)
             write_atomically(stamp, digest)
 

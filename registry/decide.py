@@ -8,7 +8,8 @@ from msgspec import Struct, json
 
 from features.catalogue import NAMES
 from features.events import ACTIONS, Level
-from features.fold import Fold, Question
+from features.fold import Fold, Key, Question
+from features.state import Student
 from features.study import Arm
 from registry.constraints import Actions, allowed_actions, still_to_choose
 from registry.deployment import CHALLENGER, CHAMPION, Deployment, Served
@@ -51,11 +52,24 @@ def answer(fold: Fold, deployment_of: Callable[[str], Deployment]) -> list[tuple
     for (name, arm, level, trial), group in groups.items():
         _decide(group, deployment_of(name), arm, level, trial)
     replies = [(question.decision.student, _reply(question)) for question in questions]
-    for name, student, request in fold.retries:
-        start = _encode({"id": request})[:-1] + b","
-        replies += [(name, reply) for reply in student.replies if reply.startswith(start)][-1:]
+    replies += [(key[1], reply) for key, student, request in fold.retries if (reply := _repeat(key, student, request))]
     fold.retries.clear()
     return replies
+
+
+def refusal(key: Key, request: str, reason: str) -> bytes:
+    """The reply to a request that cannot be decided."""
+    return _encode({"id": request, "study": key[0], "student": key[1], "error": reason})
+
+
+def _repeat(key: Key, student: Student, request: str) -> bytes | None:
+    """The stored reply. One that is no longer stored gets no other: the same id never has two answers."""
+    start = _encode({"id": request})[:-1] + b","
+    if stored := [reply for reply in student.replies if reply.startswith(start)]:
+        return stored[-1]
+    if len(student.replies) < STORED_REPLIES:
+        return refusal(key, request, "id: another event of this student has it; give each event its own")
+    return None
 
 
 def _decide(group: list[Question], deployment: Deployment, arm_name: str | None, level: Level, trial: bool) -> None:

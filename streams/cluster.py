@@ -21,6 +21,12 @@ FORMAT = 1
 """Of the checkpoint, ledger and deployment records."""
 MAX_RECORD_BYTES = 64 << 20
 LAYOUT_KEY = b"@layout"
+FORWARD_HEADER = "tutorloop-from"
+"""On an event that was sent on to its student's home: the partition and offset where it landed."""
+POINTER_HEADER = "tutorloop-deploy"
+"""On a record that switches a study's deployment: the offset of that deployment."""
+REFUSED_HEADER = "tutorloop-refused"
+"""On a record that is only to be listed among the rejects: the reason."""
 _DAY_MS = 86_400_000
 
 

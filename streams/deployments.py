@@ -14,10 +14,9 @@ from msgspec import Struct, msgpack
 from features.study import Study
 from registry.deployment import Deployment, Served, mismatch
 from registry.policy import BrokenModel, Policy
-from streams.cluster import LAYOUT_KEY, read
+from streams.cluster import LAYOUT_KEY, POINTER_HEADER, read
 from streams.settings import KafkaSettings
 
-POINTER_HEADER = "tutorloop-deploy"
 log = logging.getLogger(__name__)
 
 

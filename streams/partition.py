@@ -13,13 +13,12 @@ from features.identity import spell
 from features.records import Change, Reject
 from features.state import Student
 from features.study import Study
-from registry.decide import answer
+from registry.decide import answer, refusal
 from registry.deployment import Deployment, wanted_models
-from streams.cluster import home_partition
+from streams.cluster import FORWARD_HEADER, REFUSED_HEADER, home_partition
 from streams.deployments import pointer
 from streams.outbox import Outgoing
 
-FORWARD_HEADER = "tutorloop-from"
 LEDGER_EVENTS = 1000
 _pack, _unpack_student = msgpack.Encoder().encode, msgpack.Decoder(Student).decode
 
@@ -130,14 +129,18 @@ class Partition:
     def _spent_by_headers(
         self, record: ConsumerRecord, loaded: Mapping[int, Deployment | None], output: Output
     ) -> bool:
-        """Follow a pointer, or drop a forward that has come before."""
+        """Follow a pointer, record a gateway's refusal, or drop a forward that has come before."""
+        headers = dict(record.headers)
+        if reason := headers.get(REFUSED_HEADER):
+            self._reject(record, reason.decode(errors="replace"), output, reply=False)
+            return True
         if (offset := pointer(record)) is not None:
             if not (deployment := loaded[offset]):
                 raise InvalidEvent(f"deployment {offset} is missing or cannot be served; the last good one stays")
             self._answer(output)
             self._switch(deployment, offset, record)
             return True
-        source, _, at = (dict(record.headers).get(FORWARD_HEADER) or b"").partition(b":")
+        source, _, at = (headers.get(FORWARD_HEADER) or b"").partition(b":")
         if source.isdigit() and at.isdigit():
             if int(at) <= self.position.forwarded.get(int(source), -1):
                 return True
@@ -176,7 +179,7 @@ class Partition:
             for question in questions:
                 question.decision.latency_ms = round(now_ms - (question.decision.received or now_ms), 1)
 
-    def _reject(self, record: ConsumerRecord, reason: str, output: Output) -> None:
+    def _reject(self, record: ConsumerRecord, reason: str, output: Output, *, reply: bool = True) -> None:
         raw, reason = (record.value or b"")[:MAX_EVENT_BYTES], reason[:1000]
         try:
             readable = json.decode(raw, type=_Readable)
@@ -190,9 +193,8 @@ class Partition:
         study, place = study or DEFAULT_STUDY, f"partition {self.number} offset {record.offset}"
         self.fold.records.rejects.append(Reject(study, student, request, record.timestamp * 1000, reason, place, raw))
         output.rejected += 1
-        if readable.type == "decision_request" and request and student:
-            refusal = {"id": request, "study": study, "student": student, "error": reason}
-            output.replies.append((student.encode(), json.encode(refusal), None))
+        if reply and readable.type == "decision_request" and request and student:
+            output.replies.append((student.encode(), refusal((study, student), request, reason), None))
 
     def _close_ledger_entry(self) -> None:
         records = self.fold.take_records()

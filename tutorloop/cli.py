@@ -39,5 +39,5 @@ def main() -> None:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     try:
         app(prog_name="tutorloop")
-    except UserError as error:
+    except (UserError, OSError) as error:
         sys.exit(f"error: {error}")

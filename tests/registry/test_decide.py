@@ -141,3 +141,9 @@ def test_a_model_with_other_features_or_slots_is_refused():
         Teacher(Study(), {"champion": constant_policy(("f000",), {"problem": {"WE": 1, "PS": 0}})})
     with pytest.raises(UserError, match="skill slots"):
         Teacher(Study(skill_slots=["add"]), {"champion": LIKES_WE})
+
+
+def test_a_request_that_reuses_another_events_id_is_told_so():
+    teacher = Teacher(Study())
+    teacher.send([event("hint", id="same")])
+    assert "another event" in ask(teacher, id="same")["error"]

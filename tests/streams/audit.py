@@ -14,9 +14,9 @@ from features.state import Student
 from features.study import Study
 from registry.decide import answer
 from registry.deployment import Deployment
-from streams.cluster import connect, read
-from streams.deployments import POINTER_HEADER, Shipment
-from streams.partition import FORWARD_HEADER, state_key
+from streams.cluster import FORWARD_HEADER, POINTER_HEADER, connect, read
+from streams.deployments import Shipment
+from streams.partition import state_key
 
 
 async def records_of(cluster, topic):

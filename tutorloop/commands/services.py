@@ -63,6 +63,7 @@ def sink(accept_lost_events: AcceptLost = False) -> None:
     from streams.publisher import Publisher
     from streams.service import monitored, serve
     from streams.sink import Sink
+    from streams.withdrawals import send_withdrawals
     from tutorloop.settings import load_settings
     from tutorloop.stack.record import sole
 
@@ -71,6 +72,7 @@ def sink(accept_lost_events: AcceptLost = False) -> None:
 
     async def run(stop: asyncio.Event) -> None:
         cluster = await connect(kafka)
+        await send_withdrawals(home, kafka)
         storing = Sink(cluster, Warehouse(home), accept_lost_events=accept_lost_events)
         shipping = Publisher(cluster, home, settings.tracking_uri)
         async with monitored(lambda: storing.ready and shipping.ready, settings.listen, settings.health_port):

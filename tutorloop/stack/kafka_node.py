@@ -59,6 +59,7 @@ def prepare_node(
     }
     (folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     java = [str(JAVA), "-Xmx1G", "-XX:MaxGCPauseMillis=20", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    java += ["--enable-native-access=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow"]  # else warnings
     java += ["-cp", os.pathsep.join(map(str, jars))]
     if not (folder / "data" / "meta.properties").exists():
         command = [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id or new_cluster_id()}"]
