@@ -14,14 +14,12 @@ from features.errors import UserError
 from features.events import DEFAULT_STUDY
 from features.identity import spell
 from features.study import Study
-from streams.cluster import Cluster, connect, consumer, producer
+from streams.cluster import REFUSED_HEADER, Cluster, connect, consumer, producer
 from streams.deployments import latest_shipments, point_to
 from streams.lag import lag
 from streams.outbox import Outbox
 from streams.settings import KafkaSettings
 
-REFUSED_HEADER = "tutorloop-refused"
-"""On a record that is only to be listed among the rejects. Its value is the reason."""
 SILENCE_S = 5.0
 """Kafka counts as unreachable once it has not answered for this long."""
 _FLUSH_S, _CLOSE_S = 120.0, 3.0
@@ -41,6 +39,10 @@ _encode, _address = json.Encoder().encode, json.Decoder(_Addressed).decode
 
 def request_key(event: dict[str, Any]) -> RequestKey:
     return event.get("study") or DEFAULT_STUDY, spell(str(event["student"])), str(event["id"]).strip()
+
+
+def _broke(error: BaseException) -> UserError:
+    return UserError(f"the link to Kafka broke ({type(error).__name__})")
 
 
 class Link:
@@ -75,7 +77,7 @@ class Link:
     def expect(self, key: RequestKey) -> asyncio.Future[bytes]:
         """The JSON reply to a request that is about to be put. Cancel it to stop waiting."""
         if self._failure.done():
-            raise self._failure.result()
+            raise _broke(self._failure.result())
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self._expected.setdefault(key, []).append(reply)
         reply.add_done_callback(lambda _: self._unexpect(key, reply))
@@ -179,7 +181,7 @@ class Link:
         if not task.cancelled() and (error := task.exception()) and not self._failure.done():
             self._failure.set_result(error)
             for reply in [reply for replies in self._expected.values() for reply in replies if not reply.done()]:
-                reply.set_exception(error)
+                reply.set_exception(_broke(error))
 
 
 @asynccontextmanager

@@ -19,6 +19,7 @@ from streams.gateway.relay import Relay
 from streams.gateway.wire import Refusal, json_response, read_body, read_json, split
 
 VERSION_HEADER = "X-Experience-API-Version"
+_XML = re.compile(r"\s*(<|%3[Cc])")
 _VERSIONS = re.compile(r"[12]\.0(\.\d+)?")
 
 
@@ -47,7 +48,9 @@ def platform_routes(access: Access, relay: Relay) -> list[web.RouteDef]:
         with relay.place("events"):
             body = await read_body(request)
             try:
-                entries = [converted(event, grant) for event in body_events(body.decode(), study)]
+                if not _XML.match(text := body.decode("utf-8-sig")):
+                    raise InvalidEvent("the body is not XML")
+                entries = [converted(event, grant) for event in body_events(text, study)]
             except (InvalidEvent, UnicodeDecodeError) as error:
                 entries = [rejected(f"tutor_message: {error}", study)]
             await _store(relay, entries)

@@ -78,6 +78,8 @@ class Relay:
             if not stored:
                 raise try_later(503, _UNSURE) from None
             return None
+        except UserError as error:
+            raise try_later(503, str(error)) from None
         finally:
             reply.cancel()
 

@@ -18,6 +18,7 @@ class Refusal(Exception):
     """Ends a request with this status. The body is `error` and the details."""
 
     def __init__(self, status: int, error: str, headers: dict[str, str] | None = None, **details: Any) -> None:
+        super().__init__(error)
         self.status, self.headers, self.body = status, headers, {"error": error, **details}
 
     def response(self) -> web.Response:
