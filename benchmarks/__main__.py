@@ -13,6 +13,7 @@ BENCHMARKS = {
     "import": "benchmarks.importing",
     "rewards": "benchmarks.rewards",
     "claims": "benchmarks.claims",
+    "gateway": "benchmarks.gateway",
 }
 
 
