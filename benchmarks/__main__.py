@@ -10,6 +10,8 @@ BENCHMARKS = {
     "false-positives": "benchmarks.false_positives",
     "semesters": "benchmarks.semesters",
     "training": "benchmarks.training",
+    "stream": "benchmarks.stream",
+    "scale": "benchmarks.scale",
     "import": "benchmarks.importing",
     "rewards": "benchmarks.rewards",
     "claims": "benchmarks.claims",
