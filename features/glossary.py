@@ -85,7 +85,7 @@ VIEWS = {
             "incorrects": "Wrong attempts.",
             "hints": "Hints given.",
             "corrects": "Correct attempts.",
-            "opportunities": "For each of its skills, how many steps with that skill the student has met, this one too.",
+            "opportunities": "For each of its skills, how many steps the student has had on it, this one too.",
         },
     ),
     "rejects": View(

@@ -3,7 +3,6 @@
 import hmac
 import json
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from operator import itemgetter
@@ -15,6 +14,7 @@ from filelock import FileLock
 from features.events import EventDict
 from features.home import Home, write_atomically
 from features.identity import is_personal, pseudonym, spell
+from features.readers.cells import loosely
 from features.tables import TABLES
 
 FORGOTTEN_FORMAT = 1
@@ -23,12 +23,6 @@ _MADE_FROM_THE_ID = ("id", "decision", "session")
 _ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\]|\\.)*+)(?:"(?P<colon>\s*:)?)?', re.DOTALL)
 _who = itemgetter("study", "student")
-
-
-def loosely(student: str) -> str:
-    """An id without what a spreadsheet or a typist changes: spacing, case, leading zeros and a trailing `.0`."""
-    plain = "".join(unicodedata.normalize("NFKC", student).casefold().split()).lstrip("'")
-    return re.sub(r"^(\d+)\.0+$", r"\1", plain).lstrip("0")
 
 
 class Veil:
@@ -110,7 +104,7 @@ class Veil:
         return text
 
     def _cover_reject(self, reject: dict[str, Any]) -> dict[str, Any]:
-        """A reject keeps its bytes, except for addresses, its student's name and text in fields outside the contract."""
+        """A reject keeps its bytes, less addresses, its student's name and text in fields outside the contract."""
         stated: dict[str, str] = {}
         field = ""
 

@@ -83,7 +83,8 @@ def script(sources: Mapping[str, str], studies: Mapping[str, Study]) -> str:
 
 def comments(connection: DuckDBPyConnection, kind: Literal["VIEW", "TABLE"] = "VIEW") -> str:
     """The statements that attach each view's and column's meaning, for SQL clients to show."""
-    query = "SELECT table_name, column_name FROM duckdb_columns() WHERE (database_name, schema_name) = (current_database(), 'main')"
+    query = """SELECT table_name, column_name FROM duckdb_columns()
+               WHERE database_name = current_database() AND schema_name = 'main'"""
     columns = [(view, name) for view, name in connection.execute(query).fetchall() if view in VIEWS]
     on_views = [f"COMMENT ON {kind} {view} IS {literal(VIEWS[view].meaning)};" for view in dict(columns)]
     return "\n".join(

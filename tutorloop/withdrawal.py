@@ -40,27 +40,30 @@ def studies_of(warehouse: Warehouse, student: str, chosen: list[str]) -> list[st
 
 def forget(settings: Settings, warehouse: Warehouse, student: str, studies: list[str]) -> Iterator[str]:
     """Yields what was done, as it is done. Running it again is harmless, and finishes what a failure left."""
-    home, alias = warehouse.home, Veil(warehouse.home).alias(student)
+    alias = Veil(warehouse.home).alias(student)
     rows: Counter[str] = Counter()
     for study, counts in rows_of(warehouse, alias).items():
         rows.update(counts if study in studies else {})
-    queue_withdrawal(home, studies, student)
     erase_students(warehouse, {(study, alias) for study in studies})
     yield f"Forgot {student}{f' (stored as {alias})' * is_personal(student)} in {', '.join(studies)}."
     erased = ", ".join(f"{count:,} {table}" for table, count in rows.items()) or "no rows"
     yield f"  Warehouse: erased {erased}. Later events, imports and rebuilds leave the student out."
-    yield f"  Live state: {_tell_workers(settings, student)}"
+    yield f"  Live state: {_tell_workers(settings, warehouse, student, studies)}"
     models = _clear_runs(settings, alias, studies)
     yield "  Run artifacts: cleared."
     yield "Still holding the student:"
-    yield f"  Kafka, if they were taught live: their events until retention, {settings.retention_days:g} days as set here."
-    yield f"  Models whose weights learned from them, until retrained and deleted: {', '.join(models) or 'none found'}."
+    yield f"  Kafka, if they were taught live: their events, until retention ({settings.retention_days:g} days)."
+    listed = ", ".join(models) or "none, beyond any that an earlier forget listed"
+    yield f"  Models whose weights learned from them, until retrained and deleted: {listed}."
     yield "  Your own files: imported logs, rosters, study files, earlier exports and reports, and backups of the home."
 
 
-def _tell_workers(settings: Settings, student: str) -> str:
+def _tell_workers(settings: Settings, warehouse: Warehouse, student: str, studies: list[str]) -> str:
+    if not (settings.broker or warehouse.snapshot().manifest.offsets or (settings.home.path / "kafka").exists()):
+        return "there is none, as this home has never served a tutor."
     if _PSEUDONYM.fullmatch(student):
         return "NOT erased. Workers know the name or address behind this pseudonym: run forget with that too."
+    queue_withdrawal(settings.home, studies, student)
     try:
         asyncio.run(send_withdrawals(settings.home, settings.kafka))
     except (UserError, KafkaError):

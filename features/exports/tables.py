@@ -58,6 +58,8 @@ def _write_files(
 
 def _in_order(selection: Selection, view: str) -> str:
     present = selection.connection.sql(f"FROM {view}").columns
-    order = [name for name in ("study", "student", "test", "position", "source", "seq", "since") if name in present]
+    order: list[str] = [
+        name for name in ("study", "student", "test", "position", "source", "seq", "since") if name in present
+    ]
     order = ["study", "student", "level", "position"] if view == "transitions" else order
     return f"FROM {selection.rows(view)} ORDER BY " + ", ".join(order).replace("source", "source = 'live'")

@@ -48,7 +48,7 @@ class Draft:
         """The student's stored work is about to be added again, in a new order."""
         self.replaced.add(student)
         self.summary.report.note("some events predate stored ones, so their students' features were rebuilt")
-        self._events_again.update(ANSWERS.get(event.get("correct"), event["type"]) for event in work)
+        self._events_again.update(ANSWERS.get(event.get("correct")) or event["type"] for event in work)
         self._decisions_again.update(LEVEL_OF[event["action"]] for event in work if event["type"] == "shown")
 
     def add_records(self, records: Records) -> None:

@@ -10,7 +10,8 @@ from features.fold import Fold
 from features.home import Home
 from features.importing.draft import Draft
 from features.importing.summary import FORGOTTEN
-from features.privacy import Veil, loosely
+from features.privacy import Veil
+from features.readers.cells import loosely
 from features.readers.formats import Source
 from features.state import Student
 

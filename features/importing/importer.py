@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def _add_logs(
     own, report = of_kind(sources, "events"), draft.summary.report
     if not (own or of_kind(sources, "transactions")):
         return set()
-    logs = LogImport(home, History(connection, replacing=replace), draft, replacing=replace)
-    logs.add_students(ordered_transactions(sources, options, report), more_to_come=bool(own))
-    logs.add_stream(chain.from_iterable(source.read(report) for source in own))
+    with closing(LogImport(home, History(connection, replacing=replace), draft, replacing=replace)) as logs:
+        logs.add_students(ordered_transactions(sources, options, report))
+        logs.add_stream(chain.from_iterable(source.read(report) for source in own))
     return logs.withdrawn

@@ -11,12 +11,14 @@ from features.fold import Fold, Key
 from features.home import Home
 from features.importing.draft import Draft
 from features.importing.history import History, Ids
+from features.importing.resting import RestingStudents
 from features.importing.summary import FORGOTTEN
 from features.privacy import Veil
 from features.readers.sequence import NO_CLOCK, START_BEFORE
 from features.records import Records
 
 CHUNK_EVENTS = 50_000
+QUIET_CHUNKS = 8
 _CLOCKLESS_UNTIL = NO_CLOCK + timedelta(days=3650)
 _who = itemgetter("study", "student")
 
@@ -25,6 +27,7 @@ class LogImport:
     def __init__(self, home: Home, history: History, draft: Draft, *, replacing: bool) -> None:
         self._fold, self._veil = Fold(home.study), Veil(home)
         self._history, self._draft, self._summary, self._replacing = history, draft, draft.summary, replacing
+        self._resting, self._chunks = RestingStudents(), 0
         self._ids: dict[Key, Ids] = {}
         self._resumed: set[Key] = set()
         self.withdrawn: set[Key] = set()
@@ -35,31 +38,41 @@ class LogImport:
         while chunk := list(islice(events, CHUNK_EVENTS)):
             new = self._new(self._admit(chunk))
             if returning := (set(map(_who, new)) & self._history.students) - self._resumed:
-                for key, stored in self._history.events(returning):
-                    self._resume(key, stored)
+                for _, stored in self._history.events(returning):
+                    self._resume(stored)
+                self._resumed |= returning
             self._apply(new)
             self.withdrawn.update(_who(event) for event in new if event["type"] == "forget")
-            self._draft.add_records(self._fold.take_records())
+            self._store()
 
-    def add_students(self, events: Iterator[EventDict], *, more_to_come: bool) -> None:
+    def add_students(self, events: Iterator[EventDict]) -> None:
         """Events that come student by student, in order of time. They may predate what is stored."""
         for chunk in _whole_students(events):
             logs = {key: list(own) for key, own in groupby(self._admit(chunk), _who)}
             news = {key: new for key, log in logs.items() if (new := self._new(log))}
+            self._resumed |= news.keys() & self._history.students
             for key, stored in self._history.events(set(news)):
                 self._apply(self._join(key, stored, logs[key], news.pop(key)))
             for new in news.values():
                 self._apply(new)
-            self._draft.add_records(self._fold.take_records())
-            if not more_to_come:
-                for held in (self._fold.students, self._fold.changed, self._ids):
-                    held.clear()
+            self._store()
+
+    def close(self) -> None:
+        self._resting.close()
+
+    def _store(self) -> None:
+        self._draft.add_records(self._fold.take_records())
+        self._chunks += 1
+        if not self._chunks % QUIET_CHUNKS:
+            self._resting.put_away(self._fold)
 
     def _admit(self, chunk: list[EventDict]) -> list[EventDict]:
         """The events under their students' stored ids, less those of students who withdrew."""
         admitted = self._veil.cover(chunk)
         self._summary.report.skip(FORGOTTEN, count=len(chunk) - len(admitted))
-        arrivals = set(map(_who, admitted)) - self._summary.students
+        students = set(map(_who, admitted))
+        self._resting.wake(self._fold, students)
+        arrivals = students - self._summary.students
         self._summary.students |= arrivals
         self._ids |= self._history.ids(arrivals)
         if self._replacing:
@@ -90,16 +103,15 @@ class LogImport:
             rest = (event for event in work if event["id"] not in in_log)
             kept = {event["id"] for event in stored} - {event["id"] for event in work}
             return list(heapq.merge((event for event in log if event["id"] not in kept), rest, key=itemgetter("time")))
-        self._resume(key, stored)
+        self._resume(stored)
         return new
 
-    def _resume(self, key: Key, stored: list[EventDict]) -> None:
+    def _resume(self, stored: list[EventDict]) -> None:
         """Bring the student's state to where the stored events left it, and record nothing."""
         pending, self._fold.records = self._fold.records, Records()
         for event in stored:
             self._fold.apply(event)
         self._fold.records = pending
-        self._resumed.add(key)
 
     def _apply(self, events: Iterable[EventDict]) -> None:
         fold, report = self._fold, self._summary.report

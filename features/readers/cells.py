@@ -16,6 +16,8 @@ DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _MILLISECONDS_AFTER_COLON = re.compile(r"(\d:\d\d:\d\d):(\d{3})")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[+-]?\d{1,3}(?:(?:[ ']\d{3})+(?:[.,]\d+)?|(?:,\d{3})+\.\d+)")
+"""1 234 and 1,234.5. Not 1.234,5: a file that has it would also have 2.500, which would pass for two and a half."""
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
 _US_ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 
@@ -24,6 +26,12 @@ _US_ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": 
 def key(text: str) -> str:
     """A column name or keyword without its case, spacing and punctuation."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+
+
+def loosely(student: str) -> str:
+    """An id without what a spreadsheet or a typist changes: spacing, case, leading zeros and a trailing `.0`."""
+    plain = "".join(unicodedata.normalize("NFKC", student).casefold().split()).lstrip("'")
+    return re.sub(r"^(\d+)\.0+$", r"\1", plain).lstrip("0")
 
 
 def clean(cell: str) -> str:
@@ -41,6 +49,9 @@ def quoted(text: str) -> str:
 
 def parse_number(text: str, *, decimal_comma: bool = False) -> float:
     """`1,234` is refused unless the file is known to write decimals with a comma."""
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    if _GROUPED.fullmatch(text):
+        text, decimal_comma = re.sub(r"[ ']|,(?=.*\.)", "", text), True
     if "," in text and _DECIMAL_COMMA.fullmatch(text):
         if _THOUSANDS.fullmatch(text) and not decimal_comma:
             raise ValueError("the comma may mark decimals or thousands; write it with a point or without the comma")

@@ -113,7 +113,9 @@ def _numeric(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype.is_numeric() or cells.dtype == pl.Boolean
     present = _label(cells).drop_nulls()
-    return 2 * present.str.contains(r"^[-+\u2212]?[\d.,]+([eE][-+]?\d+)?$|^(?i:true|false)$").sum() >= len(present)
+    return 2 * present.str.contains(r"^[-+(\u2212]?[\d.,'\s]+([eE][-+]?\d+)?[-)%]?$|^(?i:true|false)$").sum() >= len(
+        present
+    )
 
 
 def _numbers(batch: pl.DataFrame, at: int, table: Table, report: Report) -> pl.Series:

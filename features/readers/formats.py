@@ -74,7 +74,7 @@ def recognise(path: Path, options: Options) -> Source:
         head = file.read(1 << 17).lstrip()
     if not head:
         raise UserError(f"{path}: the file is empty; export it again")
-    if re.match(r"(\[\s*)?\{", head):
+    if re.match(r"(?:(?:```|#|//).*\n)*+[\[\s]*+\{", head):
         if '"actor"' in head and '"verb"' in head:
             return Source(path, "xAPI", "transactions", lambda report: xapi.read_statements(path, options, report))
         return Source(path, "events", "events", lambda report: jsonl.read_lines(path, options, report))

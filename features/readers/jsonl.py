@@ -55,7 +55,8 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 def _has_decisions(path: Path) -> bool:
     with open_bytes(path) as file:
-        return any(_DECISION.search(block + file.readline(MAX_EVENT_BYTES)) for block in iter(file.read1, b""))
+        blocks = iter(lambda: file.read(1 << 20), b"")
+        return any(_DECISION.search(block + file.readline(MAX_EVENT_BYTES)) for block in blocks)
 
 
 def _with_starts(events: Iterator[EventDict]) -> Iterator[EventDict]:
@@ -64,7 +65,7 @@ def _with_starts(events: Iterator[EventDict]) -> Iterator[EventDict]:
         kind, problem = event["type"], event.get("problem")
         student = (event["study"], spell(event["student"]))
         if kind == "problem_start":
-            facts = {name: event.get(name) for name in _FACTS}
+            facts: EventDict = {name: event.get(name) for name in _FACTS}
             yield implied_start(event, **facts, id=f"start:{event['id']}"[:500])
             problems[student] = problem
         elif kind in WORK and problem and problem != problems.get(student):

@@ -8,7 +8,7 @@ from typing import Any
 from features.errors import UserError
 from features.events import EventDict
 from features.identity import spell
-from features.readers.cells import key, parse_number, quoted
+from features.readers.cells import key, loosely, parse_number, quoted
 from features.readers.sequence import make_event
 from features.readers.source import Report, Skip, digest
 from features.readers.table import Row, Table
@@ -52,9 +52,9 @@ def _one_spelling_of_arms(events: Iterator[EventDict]) -> Iterator[EventDict]:
     """`control` typed once for `Control` must not become an arm of its own."""
     all_events = list(events)
     arms = [event["arm"] for event in all_events if "arm" in event]
-    commonest = {arm.casefold().rstrip("."): arm for arm in sorted(dict.fromkeys(arms), key=arms.count)}
+    commonest = {loosely(arm).rstrip("."): arm for arm in sorted(dict.fromkeys(arms), key=arms.count)}
     for event in all_events:
-        yield event | {"arm": commonest[event["arm"].casefold().rstrip(".")]} if "arm" in event else event
+        yield event | {"arm": commonest[loosely(event["arm"]).rstrip(".")]} if "arm" in event else event
 
 
 def parse_grade(text: str, table: Table) -> Grade | None:

@@ -3,7 +3,7 @@
 import pickle
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -78,7 +78,8 @@ def in_order(transactions: Iterable[Transaction], options: Options, report: Repo
         for transaction in transactions:
             seen_actions.add(transaction.action)
             order = transaction.event["time"].timestamp() if transaction.order is None else transaction.order
-            yield spell(transaction.event["student"]), order, pickle.dumps(tuple(transaction))
+            student = transaction.event["student"] = spell(transaction.event["student"])
+            yield student, order, pickle.dumps(tuple(transaction))
 
     with closing(sqlite3.connect("")) as spool:
         spool.execute("CREATE TABLE spool (student TEXT, place REAL, content BLOB)")
@@ -141,7 +142,7 @@ def _visits(transactions: Iterable[Transaction]) -> Iterator[tuple[str, Transact
 
 
 def _with_starts(
-    transactions: Iterable[Transaction], problem_actions: list[str], step_actions: list[str]
+    transactions: Iterable[Transaction], problem_actions: Sequence[str], step_actions: Sequence[str]
 ) -> Iterator[EventDict]:
     visits = list(_visits(transactions))
     unopened: dict[str, list[Transaction]] = defaultdict(list)
@@ -165,10 +166,10 @@ def _with_starts(
         yield event
 
 
-def _problem_start(start: str, time: datetime, visit: list[Transaction], allowed: list[str]) -> EventDict:
+def _problem_start(start: str, time: datetime, visit: list[Transaction], allowed: Sequence[str]) -> EventDict:
     """Without a mapped condition, the action is read off the steps: all told, some told or none."""
     first = visit[0]
-    facts = {"id": start, "time": time, "curriculum_level": first.curriculum_level}
+    facts: dict[str, Any] = {"id": start, "time": time, "curriculum_level": first.curriculum_level}
     if first.action in allowed:
         return implied_start(first.event, first.action, allowed, **facts)
     told = [each.event["type"] == "tell" or each.action == "tell" for each in visit]

@@ -58,7 +58,8 @@ def test_each_documented_query_finds_rows(lab, query):
 
 
 def test_each_view_and_column_is_explained(lab):
-    bare = "SELECT DISTINCT column_name FROM duckdb_columns() WHERE schema_name = 'main' AND NOT internal AND comment IS NULL"
+    bare = """SELECT DISTINCT column_name FROM duckdb_columns()
+              WHERE schema_name = 'main' AND NOT internal AND comment IS NULL"""
     assert json.loads(printed(lab, bare, "json")) == [{"column_name": "=x"}]
     assert set(re.findall(r"^\| `(\w+)` \|", PAGE, re.MULTILINE)) == set(VIEWS)
 
@@ -113,7 +114,8 @@ def test_a_datashop_export_imports_to_the_same_rollup(lab, tmp_path):
     export(lab.warehouse, tmp_path / "log.txt", study="default")
     other = Lab(tmp_path)
     other.load((tmp_path / "log.txt").read_text())
-    rollup = "SELECT problem, step, first_attempt, first_time, opportunities FROM student_steps WHERE student = 's1' ORDER BY position"
+    rollup = """SELECT problem, step, first_attempt, first_time, opportunities FROM student_steps
+                WHERE student = 's1' ORDER BY position"""
     assert other.sql(rollup) == lab.sql(rollup)
     assert other.sql("SELECT student FROM episodes ORDER BY 1") == [("'=cmd()",), ("quit",), ("s1",)]
 

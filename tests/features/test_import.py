@@ -51,6 +51,14 @@ def test_a_later_event_log_continues_each_students_state(lab):
     assert lab.states("parts") == lab.states("whole")
 
 
+def test_a_student_who_waited_on_disk_goes_on_unchanged(lab, monkeypatch):
+    log = json_lines([*lesson("a")[:6], *lesson("b", 200), *lesson("a")[6:]])
+    lab.load(log, study="held")
+    monkeypatch.setattr(logs, "QUIET_CHUNKS", 1)
+    lab.load(log, study="spilled")
+    assert lab.states("spilled") == lab.states("held")
+
+
 def test_a_log_without_timestamps_continues_its_clock(lab):
     header, rows = "student,order,duration,problem,correct\n", [f"a,{n},{n + 5},p{n // 2},{n % 2}\n" for n in range(9)]
     lab.load(header + "".join(rows), study="whole")

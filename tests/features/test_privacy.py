@@ -49,7 +49,8 @@ def test_a_reject_keeps_its_bytes_but_not_names_or_free_text(lab):
     telling = b'{"student": "Ada Byron", "step": "cc bob@x.test", "answers": ["my dog died"], "note": "cut sh'
     sink(lab, rejects=[("s1", plain), (None, telling)])
     alias = Veil(lab.warehouse.home).alias
-    covered = f'{{"student": "{alias("ada byron")}", "step": "cc {alias("bob@x.test")}", "answers": ["[removed]"], "note": "[removed]"'
+    covered = f'{{"student": "{alias("ada byron")}", "step": "cc {alias("bob@x.test")}", '
+    covered += '"answers": ["[removed]"], "note": "[removed]"'
     assert lab.sql("SELECT student, raw FROM rejects ORDER BY 1") == [
         (alias("ada byron"), covered.encode()),
         ("s1", plain),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from features.errors import UserError
 from features.events import InvalidEvent
+from features.readers.cells import parse_number
 from features.readers.formats import recognise
 from features.readers.source import Options, Report
 from features.readers.tutor_message import body_events
@@ -60,6 +61,11 @@ def test_assistments_rows_are_ordered_and_their_skills_joined(lab):
         ("attempt", "100", False, 4),
     ]
     assert events[1]["skills"] == ["Area", "Circles"]
+
+
+@pytest.mark.parametrize("text", ["1234.5", "1234,5", "1,234.5", "1\u00a0234,5", "1'234.50", "1.2345E3"])
+def test_a_number_reads_alike_however_it_is_grouped(text):
+    assert parse_number(text) == 1234.5
 
 
 def test_any_table_reads_through_a_mapping(lab):
@@ -116,8 +122,14 @@ def test_an_answer_keeps_its_grade_and_place_but_not_its_text():
     answered = statement(result={"success": False, "response": "my words"}, context=context)
     assert statement_events(answered, "spring") == [
         {
-            "id": "answered-id", "study": "spring", "student": "ada@x.test", "type": "attempt", "correct": False,
-            "problem": "https://x.test/quiz", "step": "https://x.test/q1", "skills": ["Tanks"],
+            "id": "answered-id",
+            "study": "spring",
+            "student": "ada@x.test",
+            "type": "attempt",
+            "correct": False,
+            "problem": "https://x.test/quiz",
+            "step": "https://x.test/q1",
+            "skills": ["Tanks"],
             "time": datetime(2024, 3, 14, 9, tzinfo=UTC),
         }
     ]

@@ -4,8 +4,12 @@ import pytest
 from typer.testing import CliRunner
 
 from features.errors import UserError
+from registry.store import Registry, Run
 from tests.features.logs import event, json_lines, lesson
+from tests.registry.policies import constant_policy
+from trainer.evidence.roster import ROSTER_FILE, Roster, read_roster, student_hash
 from tutorloop.cli import app
+from tutorloop.settings import load_settings
 
 
 @pytest.fixture
@@ -53,8 +57,20 @@ def test_forget_does_not_guess_who_is_meant(run):
     with pytest.raises(UserError, match="no study has a student 'S1'"):
         run("forget", "S1")
     said = run("forget", "s1", "--study", "fall")
-    assert all(part in said for part in ("14 events", "queued", "Still holding"))
+    assert all(part in said for part in ("14 events", "never served", "Still holding"))
     assert run("sql", "--format", "csv", "SELECT study FROM episodes") == "study\nspring\n"
+
+
+def test_forget_names_the_models_that_learned_from_the_student_and_clears_their_runs(run):
+    run("import", "log.jsonl")
+    settings = load_settings()
+    registry, key = Registry(settings.tracking_uri), settings.home.key()
+    hashes = [student_hash("default", student, key) for student in ("s1", "s2")]
+    for fitted_on in (hashes[1:], hashes):
+        roster = Roster(key_check="", students=fitted_on).model_dump_json().encode()
+        registry.register("next", constant_policy(["x"], {"problem": {"WE": 1}}), Run(files={ROSTER_FILE: roster}))
+    assert "deleted: next version 2.\n" in run("forget", "s1")
+    assert read_roster(registry, "next", 2).students == hashes[1:]
 
 
 async def test_forget_erases_the_live_state_even_if_kafka_was_down(site):
