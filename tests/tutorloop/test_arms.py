@@ -24,11 +24,11 @@ LEVEL_OF = {exercise.name: exercise.level for exercise in EXERCISES}
 
 
 def keen_policy(study):
-    """Prefers FWE and tell, and critically so in problems of category 2."""
+    """Prefers FWE and tell, and critically so on the steps of problems of category 2."""
     levels = {}
     for level, actions in ACTIONS.items():
-        last = np.eye(len(actions))[-1]
-        levels[level] = LevelPolicy(actions, unit_scaler(1), Head(Network([Dense(last[None], last / 10)]), 1.5))
+        last, threshold = np.eye(len(actions))[-1], 1.5 if level == "step" else 9
+        levels[level] = LevelPolicy(actions, unit_scaler(1), Head(Network([Dense(last[None], last / 10)]), threshold))
     return Policy(("problem_category",), study.slots, levels)
 
 

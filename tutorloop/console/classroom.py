@@ -29,15 +29,17 @@ _REJECTS = """
 SELECT reason, count(*) AS n, max(time) AS latest, arg_max(student, time) AS student, sum(count(*)) OVER () AS total
 FROM rejects WHERE coalesce(study, $study) = $study GROUP BY reason ORDER BY latest DESC LIMIT 8
 """
+_STATUSES = "SELECT status, count(*) FROM episodes WHERE study = ? AND consent GROUP BY status"
 _MIX = """
-SELECT coalesce(arm, 'no arm') AS arm, level, coalesce(shown, action) AS action, count(*) AS n
-FROM decisions WHERE study = $study AND coalesce(shown, action) IS NOT NULL GROUP BY ALL
-ORDER BY 1, 2, list_position(['WE', 'tell', 'FWE'], coalesce(shown, action)) NULLS LAST, 3
+FROM (
+    SELECT coalesce(arm, 'no arm') AS arm, level, coalesce(shown, action) AS action, count(*) AS n
+    FROM decisions WHERE study = $study GROUP BY ALL
+) WHERE action IS NOT NULL ORDER BY list_position(['WE', 'tell', 'FWE'], action) NULLS LAST, action
 """
 _STUDENTS = """
 SELECT student, arm, class_id, status, excluded, pretest, posttest, last_seen, count(*) OVER () AS total
-FROM episodes WHERE study = $study AND consent AND contains(lower(concat_ws(' ', student, arm, class_id)), lower($text))
-   OR study = $study AND consent AND student = $pseudonym
+FROM episodes WHERE study = $study AND consent
+AND (student = $pseudonym OR contains(lower(concat_ws(' ', student, arm, class_id)), lower($text)))
 ORDER BY last_seen DESC, student LIMIT $limit OFFSET $offset
 """
 _TIMELINE = """
@@ -51,7 +53,7 @@ WITH own AS (
     GROUP BY ALL
 )
 SELECT id, time, level, problem, step, skill, allowed, action, shown, chosen_by, overridden, propensity, critical,
-       model_version, message, work.* EXCLUDE (id), count(*) OVER () AS total
+       model_version, message, COLUMNS('^q_'), work.* EXCLUDE (id), count(*) OVER () AS total
 FROM own LEFT JOIN work USING (id) ORDER BY source = 'live', seq LIMIT $limit OFFSET $offset
 """
 _CRITICAL = """
@@ -70,16 +72,13 @@ def study_names(connection: DuckDBPyConnection) -> list[str]:
 
 def live(connection: DuckDBPyConnection, study: str) -> dict[str, Any]:
     counts = {row["ago"]: row["n"] for row in records(connection, _PER_MINUTE, study=study, minutes=CHART_MINUTES)}
-    statuses = (
-        "SELECT status, count(*) AS n FROM episodes WHERE study = $study AND consent GROUP BY ALL ORDER BY n DESC"
-    )
     return {
         "now": records(connection, _NOW, study=study, minutes=ACTIVE_MINUTES)[0],
         "active_minutes": ACTIVE_MINUTES,
         "per_minute": [counts.get(ago, 0) for ago in reversed(range(CHART_MINUTES))],
         "rejects": records(connection, _REJECTS, study=study),
         "mix": records(connection, _MIX, study=study),
-        "statuses": records(connection, statuses, study=study),
+        "statuses": dict(connection.execute(_STATUSES, [study]).fetchall()),
         "serving": records(connection, "FROM promotions WHERE study = $study AND until IS NULL", study=study),
     }
 

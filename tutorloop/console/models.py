@@ -1,6 +1,5 @@
 """What the console shows of the models: versions, what they attend to, and drift from their corpus."""
 
-import json
 from math import hypot, isnan, sqrt
 from typing import Any
 
@@ -15,7 +14,8 @@ from registry.deployment import CHALLENGER, CHAMPION, Served
 from registry.policy import Floats, history
 from registry.profile import PROFILE_FILE, Spread, read_profile, spreads
 from registry.store import Registry
-from tutorloop.inspection.explanation import MEANINGS
+from trainer.evidence.record import Evidence
+from trainer.evidence.versions import EVIDENCE_FILE, LATEST_FILE
 from tutorloop.rows import Record
 
 VERSIONS_SHOWN = 20
@@ -35,11 +35,16 @@ def versions(connection: DuckDBPyConnection, registry: Registry, study: str) -> 
             "version": version,
             "aliases": [alias for alias, number in aliases.items() if number == version],
             "tags": registry.tags(study, version),
-            "evidence": json.loads(registry.read(study, version, "evidence.json") or "null"),
+            "evidence": _evidence(registry, study, version),
             "decisions": served.get(version, 0),
         }
         for version in sorted(numbers, reverse=True)
     ]
+
+
+def _evidence(registry: Registry, study: str, version: int) -> Evidence | None:
+    content = registry.read(study, version, LATEST_FILE) or registry.read(study, version, EVIDENCE_FILE)
+    return Evidence.model_validate_json(content) if content else None
 
 
 def current_model(connection: DuckDBPyConnection, registry: Registry, study: Study) -> Served | None:
@@ -68,7 +73,9 @@ def features(connection: DuckDBPyConnection, registry: Registry, study: Study, m
     }
 
 
-def _decisions(connection: DuckDBPyConnection, model: Served, students: str, **parameters: Any) -> tuple[Any, Floats]:
+def _decisions(
+    connection: DuckDBPyConnection, model: Served, students: str, /, **parameters: Any
+) -> tuple[Any, Floats]:
     """The decisions of the students whom a query selects, in order, and their states."""
     query = f"""SELECT student, problem, allowed, {", ".join(model.policy.features)} FROM stored.decisions
                 WHERE study = $study AND level = $level AND student IN ({students}) ORDER BY student, source, seq"""
@@ -91,7 +98,7 @@ def _importance(connection: DuckDBPyConnection, study: str, model: Served, level
         effects += [] if isnan(lead) else [np.abs(effect)]
     total = np.sum(effects, axis=0) if effects else np.zeros(0)
     return [
-        {"feature": names[column], "meaning": MEANINGS[names[column]], "share": total[column] / total.sum()}
+        {"feature": names[column], "share": total[column] / total.sum()}
         for column in np.argsort(-total)[:FEATURES_SHOWN]
         if total[column]
     ]
@@ -112,7 +119,6 @@ def _drift(
     drifts: list[Record] = [
         {
             "feature": name,
-            "meaning": MEANINGS[name],
             "then": corpus[name],
             "now": now,
             "shift": shift(corpus[name], now),

@@ -20,8 +20,9 @@ from features.study import Study
 from features.warehouse import Warehouse
 from registry.store import Registry, RegistryError
 from streams.service import health_routes, listening
+from trainer.evidence.text import NAMES as ESTIMATORS
 from tutorloop.console import classroom, models
-from tutorloop.inspection.explanation import explain
+from tutorloop.inspection.explanation import explain, meanings
 from tutorloop.inspection.rebuild import find_decision, rebuild
 from tutorloop.settings import Settings
 from tutorloop.web import templates
@@ -83,7 +84,7 @@ class Console:
         uri = self.settings.tracking_uri
         mlflow = URL(uri if uri.startswith("http") else f"http://{LOOPBACK}:{self.settings.mlflow_port}")
         rows = models.versions(visit.connection, self.registry, visit.study.name)
-        return {"versions": rows, "mlflow": str(mlflow.with_user(None)).rstrip("/")}
+        return {"versions": rows, "mlflow": str(mlflow.with_user(None)).rstrip("/"), "estimators": ESTIMATORS}
 
     def critical(self, visit: Visit) -> Context:
         return classroom.critical_map(visit.connection, visit.study.name)
@@ -91,7 +92,12 @@ class Console:
     def features(self, visit: Visit) -> Context:
         model = models.current_model(visit.connection, self.registry, visit.study)
         levels = models.features(visit.connection, self.registry, visit.study, model) if model else {}
-        return {"model": model, "levels": levels, "least_students": models.LEAST_DRIFT_STUDENTS}
+        return {
+            "model": model,
+            "levels": levels,
+            "meanings": meanings(visit.study.slots),
+            "least_students": models.LEAST_DRIFT_STUDENTS,
+        }
 
     async def respond(self, page: Callable[[Visit], Context], request: web.Request) -> web.Response:
         async with self.one_at_a_time:
@@ -113,7 +119,7 @@ class Console:
         return status, templates().get_template(f"console/{template}.html").render(shared | context)
 
 
-def _link(study: str, page: str, **query: object) -> str:
+def _link(study: str, page: str, /, **query: object) -> str:
     return f"/{'' if page == 'live' else page}?{urlencode({'study': study, **query})}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from tutorloop.inspection.rebuild import Rebuilt
 from tutorloop.rows import Record
 
 FEATURES_SHOWN = 8
-MEANINGS = {feature.name: feature.meaning for feature in FEATURES}
 _RECORDED = (
     *("study", "student", "id", "time", "level", "problem", "step", "skill", "allowed", "arm", "action", "shown"),
     *("chosen_by", "overridden", "critical", "model", "model_version", "message"),
@@ -80,6 +80,15 @@ class Explanation:
             f"{start} differs from the recorded one in {len(self.differences)} features: {first}. "
             "Were the study's skills or problems edited since? What follows uses the rebuilt state."
         )
+
+
+@lru_cache
+def meanings(slots: tuple[str, ...]) -> dict[str, str]:
+    """What each feature means, with the study's own names for its skill slots."""
+    texts = {feature.name: feature.meaning.replace("`", "") for feature in FEATURES}
+    for number, slot in enumerate(slots, start=1):
+        texts = {name: text.replace(f"skill slot {number}", slot) for name, text in texts.items()}
+    return texts
 
 
 def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Explanation:
@@ -151,8 +160,9 @@ def _why_critical(policy: Policy, at: Situation, critical: bool) -> str:
 
 def _drivers(policy: Policy, at: Situation, action: str, mode: Mode | None) -> list[Driver]:
     _, effects = lead_and_effects(policy, at, action, range(len(policy.features)), mode)
+    meaning = meanings(policy.skill_slots)
     return [
-        Driver(name := policy.features[column], MEANINGS[name], float(at.window[-1, column]), float(effects[column]))
+        Driver(name := policy.features[column], meaning[name], float(at.window[-1, column]), float(effects[column]))
         for column in np.argsort(-np.abs(effects))[:FEATURES_SHOWN]
         if effects[column]
     ]

@@ -47,7 +47,7 @@ def find_decision(
             f"no decision has the id {id!r}; list some with: tutorloop sql 'SELECT id FROM decisions LIMIT 9'"
         )
     if len(owners) > 1:
-        names = ", ".join(f"{owner['student']} in {owner['study']}" for owner in owners)
+        names = ", ".join(f"{owner['student']!r} in {owner['study']}" for owner in owners)
         raise UserError(f"several decisions have the id {id!r} ({names}); choose one with --student and --study")
     if records(connection, "FROM episodes WHERE study = $study AND student = $student AND NOT consent", **owners[0]):
         raise UserError(f"decision {id!r} is that of a student who did not consent, so it is not shown")

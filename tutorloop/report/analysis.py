@@ -22,8 +22,13 @@ class Finding:
     """One planned contrast on the post-test."""
 
     verdict: str
-    text: str
+    claim: str
+    numbers: str
     contrast: Row
+
+    @property
+    def text(self) -> str:
+        return f"{self.claim}: {self.numbers}."
 
 
 class Analysis:
@@ -50,7 +55,8 @@ class Analysis:
             Table(
                 "served", "What served", "A row without a model was taught by rule or at random.", self.sample.served
             ),
-            Table("means", "Means by arm", "Analysed students.", self._means()),
+            Table("summary", "Mean (SD) by arm", "Analysed students.", self._summary()),
+            Table("means", "Means with intervals", f"{self.confidence}, from the pooled error.", self._means()),
             Table("ancova", "ANCOVA on the pretest", "η² is partial.", self._adjusted(self._omnibus)),
             Table(
                 "adjusted_means",
@@ -140,6 +146,15 @@ class Analysis:
             for arm, values in by_arm[measure]
         ]
 
+    def _summary(self) -> list[Row]:
+        sizes = self.analysed["arm"].value_counts()
+        rows: dict[str, Row] = {}
+        for row in self._means():
+            heading = f"{row['arm']} (n = {sizes[row['arm']]})"
+            cell = f"{figure(row['mean'])} ({figure(row['sd'])})" if row["n"] > 1 else ""
+            rows.setdefault(row["measure"], {"measure": row["measure"]})[heading] = cell
+        return list(rows.values())
+
     def _interval(self, measure: str, arm: str) -> Row:
         model = self.model(measure)
         rows = [row for row in model.means(self.alpha) if row["arm"] == arm] if model else []
@@ -173,12 +188,15 @@ class Analysis:
             verdict = "higher" if row["difference"] > 0 else "lower"
             claim = f"{arm} scored {verdict} than {versus}"
         elif equivalence_p < self.alpha:
-            verdict, claim = "equivalent", f"{arm} and {versus} are within d = {self.study.report.equivalence_d:g}"
+            verdict, claim = (
+                "equivalent",
+                f"{arm} and {versus} differ by less than d = {self.study.report.equivalence_d:g}",
+            )
         else:
-            verdict, claim = "inconclusive", f"{arm} and {versus} could be shown neither different nor equivalent"
+            verdict, claim = "inconclusive", f"{arm} against {versus} is not settled"
         interval = f"{self.confidence} interval {figure(row['low'])} to {figure(row['high'])}"
         numbers = f"difference {figure(row['difference'])} ({interval}), d = {row['d']:.2f}"
-        return Finding(verdict, f"{claim}: {numbers}, Holm's p {p_value(row['p_holm'], sign=True)}.", row)
+        return Finding(verdict, claim, f"{numbers}, Holm's p {p_value(row['p_holm'], sign=True)}", row)
 
     @cached_property
     def detectable_d(self) -> float | None:

@@ -76,20 +76,9 @@ class ArmModel:
         # The second term is the uncertainty of the standard deviation itself (Hedges and Olkin).
         d_error = np.sqrt((error / self.pooled_sd) ** 2 + d**2 / (2 * (self.sizes.sum() - len(self.arms))))
         d_margin = stats.t.isf(alpha / 2, df) * d_error
-        return {
-            "arm": arm,
-            "versus": versus,
-            "difference": difference,
-            "low": low,
-            "high": high,
-            "se": error,
-            "d": d,
-            "d_low": d - d_margin,
-            "d_high": d + d_margin,
-            "t": difference / error,
-            "df": df,
-            "p": test.pvalue.item(),
-        }
+        row = {"arm": arm, "versus": versus, "difference": difference, "low": low, "high": high}
+        row |= {"d": d, "d_low": d - d_margin, "d_high": d + d_margin}
+        return row | {"t": difference / error, "df": df, "p": test.pvalue.item()}
 
     def equivalence(self, pairs: Sequence[tuple[str, str]], margin_d: float, alpha: float) -> list[Row]:
         """Two one-sided tests that a difference lies within `margin_d` standard deviations of nothing."""
@@ -97,10 +86,14 @@ class ArmModel:
         return _with_holm(
             [
                 {key: row[key] for key in ("arm", "versus", "difference", "low", "high")}
-                | {"margin": margin, "p": stats.t.sf((margin - abs(row["difference"])) / row["se"], row["df"])}
+                | {"margin": margin, "p": self._within(margin, row["arm"], row["versus"])}
                 for row in self.contrasts(pairs, 2 * alpha)
             ]
         )
+
+    def _within(self, margin: float, arm: str, versus: str) -> float:
+        test = self.fit.t_test(self._weights(arm) - self._weights(versus))
+        return stats.t.sf((margin - abs(test.effect.item())) / test.sd.item(), self.fit.df_resid)
 
 
 def _f_row(f: float, df1: int, df2: int) -> Row:

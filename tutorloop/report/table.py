@@ -14,7 +14,6 @@ from tutorloop.report.statistics import Row
 HEADINGS = {
     **{name: name for name in ("n", "d", "t", "r", "p", "df", "df1", "df2", "F")},
     "sd": "SD",
-    "se": "SE",
     "chi2": "χ²",
     "eta2": "η²",
     "p_holm": "p (Holm)",
@@ -64,7 +63,7 @@ class Table:
 
     @property
     def headings(self) -> list[str]:
-        return [HEADINGS.get(column, column.replace("_", " ").capitalize()) for column in self.columns]
+        return [HEADINGS.get(c, c.replace("_", " ").capitalize() if c.isidentifier() else c) for c in self.columns]
 
     @property
     def numeric(self) -> list[bool]:
