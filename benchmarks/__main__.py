@@ -15,6 +15,8 @@ BENCHMARKS = {
     "import": "benchmarks.importing",
     "rewards": "benchmarks.rewards",
     "claims": "benchmarks.claims",
+    "quality": "benchmarks.quality",
+    "calibration": "benchmarks.calibration",
     "gateway": "benchmarks.gateway",
 }
 

@@ -69,6 +69,8 @@ class Classroom:
     """The logging policy's logits; uniform if left out."""
     barred: float = 0.0
     """How often the first action is not allowed."""
+    propensities: bool = True
+    """Whether the log states them."""
     quizzes: bool = False
     """A noisy reward after each decision, in place of a post-test."""
     leaving: Callable[[Students, NDArray[np.int64]], Array] | None = None
@@ -78,7 +80,7 @@ class Classroom:
         """A logged class. Students of different seeds have different names."""
         return self._teach(students, seed, tutor or self.logging)[0]
 
-    def value(self, tutor: Tutor, students: int = 4000) -> float:
+    def value(self, tutor: Tutor, students: int = 2000) -> float:
         """The mean outcome without test noise or dropout, on the same fresh students for every tutor."""
         return float(self._teach(students, 2**31, tutor)[1].mean())
 
@@ -86,6 +88,10 @@ class Classroom:
         """0 is the uniformly random tutor, and 1 a greedy one that sees the students' hidden state."""
         low, high = self._scale
         return (self.value(self.serving(policy)) - low) / (high - low)
+
+    def improvement(self, policy: Policy, exploration: float) -> float:
+        """The true gain over the logging policy, in the outcome's units."""
+        return self.value(self.serving(policy, exploration)) - self._logged_value
 
     def serving(self, policy: Policy, exploration: float = 0.0) -> Tutor:
         return lambda m: policy.choose(
@@ -104,6 +110,10 @@ class Classroom:
     @cached_property
     def _scale(self) -> tuple[float, float]:
         return self.value(uniform), self.value(self.oracle)
+
+    @cached_property
+    def _logged_value(self) -> float:
+        return self.value(self.logging)
 
     @cached_property
     def _loadings(self) -> Array:
@@ -162,6 +172,7 @@ class Classroom:
         else:
             outcome = tests.binomial(TEST_ITEMS, expit(s.mastery)) / TEST_ITEMS - pretest
             expected, reward[met.sum(1).cumsum() - 1] = expit(s.mastery) - pretest, outcome * (left > longest)
+        chances = chances if self.propensities else chances * np.nan
         decisions = Decisions(
             actions=self.actions,
             episode=episode,

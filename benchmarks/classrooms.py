@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.classroom import Classroom
+from benchmarks.event_class import EventClass
 
 DEVELOPMENT = {
     # Examples suit novices, solving suits experts, and faded examples those between.
@@ -91,4 +92,14 @@ NO_EFFECT = {
 # Solving helps at the rate it was logged, and harms once it is nearly all a student gets.
 BURNOUT = Classroom(lambda s: [0, 0, 2 - 4 * s.habit[:, 2] ** 3], 0.12, features=60)
 
-CLASSROOMS = DEVELOPMENT | KEPT_ASIDE | NO_EFFECT | {"burnout": BURNOUT}
+EVENTS = {"events": EventClass(only_steps=False), "events_steps": EventClass(only_steps=True)}
+
+Room = Classroom | EventClass
+CLASSROOMS: dict[str, Room] = {**DEVELOPMENT, **EVENTS, **KEPT_ASIDE, "burnout": BURNOUT}
+
+
+def named(names: str) -> dict[str, Room]:
+    """The classrooms in a comma-separated list, or all of them."""
+    if unknown := set(names.split(",")) - {"all", *CLASSROOMS}:
+        raise SystemExit(f"there is no classroom {min(unknown)!r}; choose from {', '.join(CLASSROOMS)}")
+    return CLASSROOMS if names == "all" else {name: CLASSROOMS[name] for name in names.split(",")}

@@ -11,14 +11,14 @@ import numpy as np
 from registry.policy import Floats, Indices
 from trainer.advantage.baseline import Context
 from trainer.advantage.behaviour import logging_probabilities
-from trainer.advantage.sampler import posterior_mean
+from trainer.advantage.sampler import posterior
 from trainer.advantage.targets import OUTCOME, REWARD
 from trainer.advantage.terms import EXPECTED, Kind, Terms, bends, candidates
 from trainer.corpus import Decisions
 from trainer.episodes import Array, sample_rows
 
 FOLDS = 4
-GRAM_ROWS, CHUNK_ROWS = 16_000, 2048
+GRAM_ROWS, CHUNK_ROWS = 8000, 512
 SWEEPS, SWEEPS_TO_CHOOSE = 300, 40
 LESSER_CONTRASTS = 0.3
 """How likely a term is to matter in a contrast other than the main one, relative to that."""
@@ -58,6 +58,8 @@ class Contrast:
     terms: Terms
     coefficients: Array
     """[term, action]"""
+    doubt: Array
+    """[action] the posterior standard deviation of its advantage, at a typical state."""
     target: str
     held_out_z: dict[str, float]
     """How well each target's fit predicted the outcomes of held-out students, in standard errors."""
@@ -75,7 +77,7 @@ def fit_contrast(context: Context, draws: Draws, targets: dict[str, Array]) -> C
     name, held_out_z = _choose_target(gram, by_fold, terms.kind)
     scores, target = by_fold[name].sum(0), targets[name]
 
-    shared = posterior_mean(gram, scores, terms.kind, EXPECTED, SWEEPS)[:, 1:]
+    shared = posterior(gram, scores, terms.kind, EXPECTED, SWEEPS)[0][:, 1:]
     rotation = np.linalg.eigh(shared @ gram[1:, 1:] @ shared.T)[1][:, ::-1].T
     index = terms.linear_part(np.pad(rotation[:1] @ shared, ((0, 0), (1, 0))).T * (terms.ramp == 0)[:, None])
     bend = bends(Kind.INDEX_BEND, (index / ((sample @ index).std() or 1)).astype(np.float32), sample)
@@ -86,11 +88,10 @@ def fit_contrast(context: Context, draws: Draws, targets: dict[str, Array]) -> C
 
     terms += bend
     lesser = EXPECTED * np.where(np.isin(list(Kind), (Kind.CONSTANT, Kind.INDEX_BEND)), 1, LESSER_CONTRASTS)
-    fitted = np.vstack(
-        [posterior_mean(gram, s[None], terms.kind, lesser if k else EXPECTED, SWEEPS) for k, s in enumerate(scores)]
-    )
-    standard_error = _noise(draws, target) / draws.weight.sum()
-    return Contrast(terms, standard_error * fitted.T @ rotation @ draws.to_actions, name, held_out_z)
+    fits = [posterior(gram, own[None], terms.kind, lesser if k else EXPECTED, SWEEPS) for k, own in enumerate(scores)]
+    means, variances = zip(*fits, strict=True)
+    to_actions = rotation @ draws.to_actions * _noise(draws, target) / draws.weight.sum()
+    return Contrast(terms, np.vstack(means).T @ to_actions, np.sqrt(variances @ to_actions**2), name, held_out_z)
 
 
 def _noise(draws: Draws, target: Array) -> float:
@@ -118,7 +119,7 @@ def _choose_target(gram: Array, by_fold: dict[str, Array], kind: Indices) -> tup
     z, rest = {}, np.sqrt(1 - 1 / FOLDS)
     for name, scores in by_fold.items():
         others = (scores.sum(0) - scores) / rest
-        fits = np.array([posterior_mean(gram, other, kind, EXPECTED, SWEEPS_TO_CHOOSE) for other in others])
+        fits = np.array([posterior(gram, other, kind, EXPECTED, SWEEPS_TO_CHOOSE)[0] for other in others])
         if name != REWARD or held_out_z(fits, scores) > 2:
             z[name] = held_out_z(fits, by_fold[OUTCOME])
     return next(name for name in z if z[name] >= max(z.values()) - 1), z

@@ -1,12 +1,14 @@
 """The default learner, from a corpus to a policy."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from features.errors import UserError
 from features.events import Level
 from registry.policy import Head, LevelPolicy, Policy, q_gap
 from trainer.advantage.baseline import Context, return_to_go
 from trainer.advantage.contrast import Draws, fit_contrast
+from trainer.advantage.repetition import CAUTION, overuse
 from trainer.advantage.ridge import held_out_ridge
 from trainer.advantage.targets import credit
 from trainer.corpus import Corpus
@@ -15,6 +17,7 @@ from trainer.learner import Fit, Progress, Report, silent
 from trainer.settings import TrainSettings
 
 
+@threadpool_limits.wrap(1)  # its matrices are small, and idle BLAS threads spin against the workers
 def fit(corpus: Corpus, settings: TrainSettings | None = None, progress: Progress = silent) -> Fit:
     """It has no settings to tune, and the same corpus gives the same policy."""
     report, levels, step_gain = Report(), {}, np.zeros(0)
@@ -46,7 +49,10 @@ def _fit_level(corpus: Corpus, level: Level, bonus: Array, report: Report) -> tu
 
     to_go = return_to_go(corpus, decisions)
     value = held_out_ridge(context.scaled, to_go, decisions.episode)[1]
-    network = contrast.terms.network(contrast.coefficients[:, shown], value[:, None], np.nanmean(to_go) + bonus[shown])
+    surprise = (np.eye(len(shown))[decisions.action] - draws.chances) * (decisions.action >= 0)[:, None]
+    terms = contrast.terms + overuse(context, surprise)
+    coefficients = np.vstack([contrast.coefficients, np.diag(-CAUTION * contrast.doubt)])
+    network = terms.network(coefficients[:, shown], value[:, None], np.nanmean(to_go) + bonus[shown])
     q = np.vstack([network(part[:, None]) for part in np.array_split(context.scaled, len(to_go) // 4096 + 1)])
     allowed = decisions.allowed[:, shown]
     gaps = q_gap(q, allowed)[allowed.sum(1) > 1]

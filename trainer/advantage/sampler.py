@@ -12,8 +12,8 @@ SLAB = np.array([0.05, 0.35, 0.5, 0.1])
 PRIOR_STRENGTH = 3
 
 
-def posterior_mean(gram: Array, scores: Array, group: Indices, expected: Array, sweeps: int) -> Array:
-    """[output, term] for scores [output, term] ~ Normal(coefficients @ gram, gram).
+def posterior(gram: Array, scores: Array, group: Indices, expected: Array, sweeps: int) -> tuple[Array, float]:
+    """The coefficients' mean [output, term], for scores ~ Normal(coefficients @ gram, gram); and the fit's variance.
 
     `expected` [group] is how many terms of each group are thought to matter; the data revise it. The outputs share
     which terms matter.
@@ -22,9 +22,10 @@ def posterior_mean(gram: Array, scores: Array, group: Indices, expected: Array, 
     counts = PRIOR_STRENGTH * np.hstack([(1 - share) / share, np.tile(SLAB, (len(share), 1))])
     shrink = VARIANCES / (1 + VARIANCES * np.diag(gram)[:, None])
     log_cost = -0.5 * len(scores) * np.log1p(VARIANCES * np.diag(gram)[:, None])
-    return _sample(
+    mean, power = _sample(
         gram, np.ascontiguousarray(scores), group, counts, shrink, log_cost, sweeps, np.random.default_rng(0)
     )
+    return mean, max(power - np.sum(mean @ gram * mean), 0)
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -37,11 +38,11 @@ def _sample(
     log_cost: Array,
     sweeps: int,
     rng: np.random.Generator,
-) -> Array:
+) -> tuple[Array, float]:
     """Each sweep redraws every term's size and coefficients, then each group's mix of sizes."""
     outputs, terms = scores.shape
     residual, drawn, total = scores.copy(), np.zeros_like(scores), np.zeros_like(scores)
-    mix, warm_up = prior_counts.copy(), sweeps // 10
+    mix, warm_up, power = prior_counts.copy(), sweeps // 10, 0.0
     own, chance = np.zeros(outputs), np.zeros(shrink.shape[1])
     for sweep in range(sweeps):
         counts = prior_counts.copy()
@@ -59,7 +60,8 @@ def _sample(
                         residual[k, i] -= change * gram[j, i]
         for at in np.ndindex(mix.shape):
             mix[at] = rng.standard_gamma(counts[at]) + 1e-12
-    return total / (sweeps - warm_up)
+        power += (sweep >= warm_up) * np.sum(drawn * (scores - residual))
+    return total / (sweeps - warm_up), power / (sweeps - warm_up)
 
 
 @njit(cache=True, fastmath=True, inline="always")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from registry.policy import Mask
 from trainer.corpus import Corpus
@@ -28,6 +29,7 @@ class Champion:
     trial: Trial
 
 
+@threadpool_limits.wrap(1)
 def assess(
     corpus: Corpus,
     trial: Trial | None,
