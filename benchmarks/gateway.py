@@ -7,6 +7,7 @@ decision travels with the echo of the student's last one and an attempt. The dir
 import asyncio
 import gc
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -61,8 +62,10 @@ def run(rate: int = 1000, seconds: int = 20, samples: int = 600) -> dict[str, An
 @contextmanager
 def _stack() -> Iterator[Settings]:
     with tempfile.TemporaryDirectory() as folder:
-        ports = {"kafka_port": free_port(), "gateway_port": free_port()}
-        settings = Settings(TUTORLOOP_HOME=Path(folder), MLFLOW_TRACKING_URI=None, broker="", **ports)
+        for name in [name for name in os.environ if name.startswith(("TUTORLOOP_", "MLFLOW_TRACKING"))]:
+            del os.environ[name]
+        os.environ.update({f"TUTORLOOP_{name}_PORT": str(free_port()) for name in ("KAFKA", "GATEWAY")})
+        settings = Settings(TUTORLOOP_HOME=Path(folder))
         registry = Registry(settings.tracking_uri)
         registry.set_alias("default", "champion", registry.register("default", random_policy(NAMES, hidden=(128,) * 4)))
         with local_stack(settings, lambda _: None, ("worker", "sink", "gateway")):

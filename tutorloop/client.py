@@ -69,13 +69,18 @@ class Decision:
 
     def shown(self, action: str | None = None) -> None:
         """Report what the student really got, which is what training uses. Name it if it was not `self.action`."""
-        if not (action := action or self.action):
+        if not (action or self.action):
             raise ValueError(f"the student chooses here: pass their choice, one of {self.allowed}")
+        self._student.send(**self.echo(action))
+
+    def echo(self, action: str | None = None) -> dict[str, Any]:
+        """What `shown` sends, as plain data that a later web request can pass to `student.send(**echo)`."""
+        action = action or self.action
         if self.action is None:
             chosen_by = "student"
         else:
             chosen_by = "tutor" if action != self.action else "fallback" if self.is_fallback else "policy"
-        self._student.send("shown", action=action, decision=self.id, chosen_by=chosen_by, **self._place)
+        return {"type": "shown", "action": action, "decision": self.id, "chosen_by": chosen_by, **self._place}
 
 
 class _Reporter:
@@ -107,13 +112,13 @@ class _Reporter:
         if fallback not in allowed:
             raise ValueError(f"the fallback, {fallback}, must be one of the allowed actions, {allowed}")
         request = self._event("decision_request", {**fields, "allowed": allowed})
-        place = {name: request[name] for name in ("problem", "step", "phase") if name in request}
+        place: dict[str, Any] = {name: request[name] for name in ("problem", "step", "phase") if name in request}
         reply: Future = Future()
         self._courier.put(request, reply, time.monotonic() + self._timeout_s)
         return Decision(request["id"], fallback, allowed, None, None, self, place), reply
 
     def _settle(self, decision: Decision, future: Future) -> Decision:
-        reply = {"error": f"no answer within {self._timeout_s:g} s"} if future.cancel() else future.result()
+        reply: Any = {"error": f"no answer within {self._timeout_s:g} s"} if future.cancel() else future.result()
         if "error" in reply:
             log.warning("request %s falls back to %s: %s", decision.id, decision.action, reply["error"])
         else:

@@ -9,6 +9,11 @@ from streams.gateway.relay import Relay
 from streams.gateway.wire import JSON, Refusal, json_response, read_json, split
 from streams.link import request_key
 
+_UNANSWERED = (
+    "Kafka has the events: ask again with the same id, or show a fallback and echo it. "
+    "If `tutorloop status` shows the workers up, the request is too old: give a new one a new id and the present time"
+)
+
 
 class Receipt(Struct):
     """Kafka has the batch. The results are in the events' order."""
@@ -48,8 +53,7 @@ def native_routes(access: Access, relay: Relay) -> list[web.RouteDef]:
                 raise Refusal(422, str(entries[-1].error), results=results)
             reply = await relay.ask(entries, request_key(question))
         if reply is None:
-            remedy = "Kafka has the events: ask again with the same id, or show a fallback and echo it"
-            raise Refusal(504, f"no worker answered within {relay.timeout_s:g} s. {remedy}", results=results)
+            raise Refusal(504, f"no worker answered within {relay.timeout_s:g} s. {_UNANSWERED}", results=results)
         if error := _verdict(reply).error:
             raise Refusal(422, error, results=[*results[:-1], Result(question["id"], "rejected", error)])
         if is_array:
