@@ -14,7 +14,7 @@ import torch
 
 from benchmarks import plain_torch
 from benchmarks.simulated import simulated_corpus
-from trainer.learner import Report, silent
+from trainer.learner import silent
 from trainer.papers.device import compute_type
 from trainer.papers.grid import candidates
 from trainer.papers.qlearning import Diverged, Job, fit_q
@@ -28,7 +28,7 @@ def run(students: int = 1148, steps: int = 2000, grid_steps: int = 2000, repeats
     # torch's own LSTM, which the plain loop uses, has only tanh.
     settings = train_settings({"dqn": {"iterations": grid_steps, "lstm_activation": "tanh"}})
     corpus = simulated_corpus(Cohort(students, dropout=0))
-    task = next(make_tasks(corpus, settings, silent, Report()))
+    task = next(make_tasks(corpus, settings))
     one = _one_network(task.job(settings), steps, repeats)
 
     jobs = [task.job(candidate) for candidate in candidates(settings).values()]

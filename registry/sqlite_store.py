@@ -21,8 +21,8 @@ def open_store(uri: str, database: Path) -> tuple[MlflowClient, str]:
     """A client, and the URI of the artifact folder, which lies beside the database."""
     artifacts = database.parent / "mlartifacts"
     artifacts.mkdir(parents=True, exist_ok=True)
-    here, marker = artifacts.as_uri(), artifacts / "location"
-    with FileLock(artifacts / "lock"):
+    here, marker = artifacts.as_uri(), artifacts / ".location"
+    with FileLock(artifacts / ".lock"):
         client = MlflowClient(uri, uri)
         before = marker.read_text() if marker.exists() else None
         if before != here:

@@ -14,6 +14,7 @@ from features.errors import UserError
 from features.study import Study
 from features.warehouse import Warehouse
 from registry.deployment import CHALLENGER, mismatch
+from registry.profile import PROFILE_FILE, write_profile
 from registry.store import Registry, Run
 from trainer.advantage import learner as default
 from trainer.checks import check_corpus
@@ -53,6 +54,7 @@ def train(
     checkpoints = warehouse.home.folder("checkpoints") / f"{study.name}.{own.recipe}"
     own = own.model_copy(update={"checkpoints": own.checkpoints or checkpoints})
     learner = find_learner(own)
+    registry.version_of(study.name, CHALLENGER)  # a registry that is down should fail before the work, not after
     progress("Reading the corpus", 0)
     corpus, source = load_corpus(warehouse, study)
     notes = source.notes + check_corpus(corpus, own.min_students)
@@ -62,6 +64,8 @@ def train(
 
     fit, evidence = Judge(registry, study, warehouse.home.key(), progress).fit(corpus, learner, own)
     notes += fit.report.notes
+    states = {level: decisions.state for level, decisions in corpus.levels.items()}
+    fit.report.files[PROFILE_FILE] = write_profile(corpus.features, states)
     if fault := mismatch(fit.policy, study):
         notes.append(f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc.")
 

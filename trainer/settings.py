@@ -32,7 +32,7 @@ class InferNetSettings(Section):
     hidden: Widths = (256, 256, 256)
     dropout: Fraction = 0.2
     learning_rate: Positive = 3e-4
-    batch_episodes: Annotated[int, Field(ge=1)] = 32
+    batch_episodes: Annotated[int, Field(ge=1, le=256)] = 32
     max_epochs: Iterations = 200
     patience: Annotated[int, Field(ge=1)] = 10
     """Epochs without a lower held-out error before it stops."""

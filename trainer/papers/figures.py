@@ -16,11 +16,11 @@ BLUE, GREY, RED = "#0072b2", "#9aa5ad", "#c1272d"
 
 def pdis_figure(estimates: Mapping[str, tuple[float, float]], winner: str) -> bytes:
     """Ausin et al., Figure 4. Each model has a PDIS and its standard error."""
-    axes = _axes("Held-out PDIS of each model, with 95% intervals", "", "PDIS less the random policy's")
+    axes = _axes("Held-out PDIS of each model, with one standard error", "", "PDIS less the random policy's")
     values, errors = np.array(list(estimates.values())).T
     labels = [name.replace(" ", "\n") for name in estimates]
     colours = [BLUE if name == winner else GREY for name in estimates]
-    bars = axes.bar(labels, values, color=colours, yerr=1.96 * errors, error_kw={"elinewidth": 1, "capsize": 3})
+    bars = axes.bar(labels, values, color=colours, yerr=errors, error_kw={"elinewidth": 1, "capsize": 3})
     line = axes.axhline(0, color=RED)
     axes.legend([bars[list(estimates).index(winner)], line], ["selected", "random policy"], frameon=False)
     return _png(axes)

@@ -33,7 +33,7 @@ def candidates(settings: TrainSettings) -> dict[str, TrainSettings]:
 def search(corpus: Corpus, settings: TrainSettings, runner: Runner, report: Report) -> TrainSettings:
     """The settings whose top-level policy has the highest PDIS. Nothing is fitted on the students that judge it."""
     validation = choose_students(len(corpus), settings)
-    task = next(make_tasks(corpus.take(~validation), settings, runner.progress, Report()))
+    task = next(make_tasks(corpus.take(~validation), settings, runner.progress))
     judge, grid = Judge(task, corpus.take(validation), settings), candidates(settings)
     starts = judge.samples.take(judge.samples.first)
     jobs = [replace(task.job(candidate), starts=starts) for candidate in grid.values()]

@@ -17,6 +17,7 @@ import loky
 import numpy as np
 from xxhash import xxh3_128
 
+from features.errors import UserError
 from features.home import write_atomically
 from trainer.learner import Progress
 from trainer.papers.qlearning import Diverged, Job, Trained, fit_q
@@ -70,6 +71,10 @@ class Runner:
                     for future in wait(running, 0.25, FIRST_COMPLETED).done:
                         yield running.pop(future), future.result()
                     self._show(task, jobs, done)
+            except loky.process_executor.TerminatedWorkerError:
+                raise UserError(
+                    "a training process was killed, perhaps for memory; run again with fewer jobs"
+                ) from None
             finally:
                 pool.shutdown(kill_workers=True)
 

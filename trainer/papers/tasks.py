@@ -11,7 +11,7 @@ from registry.policy import Indices, Mask, RewardTest, Scaler
 from trainer.checks import learnable_actions
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import position
-from trainer.learner import Progress, Report
+from trainer.learner import Progress, Report, silent
 from trainer.papers.credit import Credit, Inferred, Vector
 from trainer.papers.critical import fit_reward_test
 from trainer.papers.gp import infer_gp
@@ -45,16 +45,20 @@ def choose_students(count: int, settings: TrainSettings) -> Mask:
     return np.random.default_rng(settings.seed).permutation(count) < max(1, round(count * settings.validation_share))
 
 
-def make_tasks(corpus: Corpus, settings: TrainSettings, progress: Progress, report: Report) -> Iterator[Task]:
+def make_tasks(
+    corpus: Corpus, settings: TrainSettings, progress: Progress = silent, report: Report | None = None
+) -> Iterator[Task]:
     """The outcome is split over problems, and then each faded problem's share over its steps."""
     tasks: dict[Level, Task] = {}
+    corpus, report = corpus.take(np.isfinite(corpus.outcome)), report or Report()
     for level in ("problem", "step"):
         if level not in corpus.levels:
             continue
         decisions = corpus.levels[level]
         rows = (decisions.action >= 0) & ~_fixed_by_option(corpus, level)
-        if not (actions := learnable_actions(decisions.take(rows))):
-            report.notes.append(f"No {level}-level policy was learned: that level offers no choice to learn from.")
+        actions, students = learnable_actions(decisions.take(rows)), len(np.unique(decisions.episode[rows]))
+        if not actions or students < max(3, settings.min_students // 2):
+            report.notes.append(f"No {level}-level policy was learned: too few students met a choice at that level.")
             continue
         local = level == "step" and ("problem" in tasks or settings.per_problem)
         run = number_runs(decisions.episode, *((decisions.parent, decisions.problem) if local else ()))

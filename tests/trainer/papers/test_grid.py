@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tests.trainer.papers.corpora import mdp_corpus, mdp_q, small
-from trainer.learner import Report, silent
 from trainer.papers import fit, runner
 from trainer.papers.grid import Judge, pdis
 from trainer.papers.tasks import choose_students, make_tasks
@@ -22,7 +21,7 @@ def test_pdis_weights_each_reward_by_the_ratios_so_far():
 def test_pdis_is_exact_where_every_path_is_logged(logged):
     source, settings = mdp_corpus(), small({"rewards": "delayed", "grid.exploration": 0})
     source.levels["problem"].propensity[:] = 1 / 3 if logged else np.nan
-    judge = Judge(next(make_tasks(source, settings, silent, Report())), source, settings)
+    judge = Judge(next(make_tasks(source, settings)), source, settings)
     gain, _ = judge.pdis(mdp_q()[source.levels["problem"].state.argmax(1)])
     assert gain == pytest.approx(mdp_q()[:2].max(1).mean() - source.outcome.mean(), rel=1e-3)
     assert judge.estimated != logged

@@ -99,16 +99,22 @@ def test_elbows_cut_off_the_tails():
 
 def test_delayed_rewards_of_unshown_decisions_are_kept():
     level = decisions(PROBLEM_ACTIONS, [0, 0, 0, 1, 1, 2], np.eye(6), [0, 1, -1, -1, 0, -1], [1, 2, 4, 8, 16, 32])
-    tasks = {
-        task.level: task for task in make_tasks(corpus(problem=level), small({"rewards": "delayed"}), silent, Report())
-    }
+    tasks = {task.level: task for task in make_tasks(corpus(problem=level), small({"rewards": "delayed"}))}
     assert tasks["problem"].inferred.reward.tolist() == [1, 6, 24]
     assert tasks["problem"].actions == ("WE", "PS")
 
 
+def test_a_level_that_few_students_met_is_left_unlearned():
+    source = hierarchical_corpus(30)
+    steps = source.levels["step"]
+    source.levels["step"], report = steps.take(steps.episode < 5), Report()
+    assert [task.level for task in make_tasks(source, small(), report=report)] == ["problem"]
+    assert report.notes[-1].startswith("No step-level policy was learned")
+
+
 def test_the_outcome_is_split_over_problems_and_then_over_the_steps_of_faded_ones():
     source = hierarchical_corpus(60)
-    tasks = {task.level: task for task in make_tasks(source, small(), silent, Report())}
+    tasks = {task.level: task for task in make_tasks(source, small())}
     shares, faded = (
         tasks["problem"].credit.shares(tasks["problem"].inferred.reward),
         source.levels["problem"].action == 2,
