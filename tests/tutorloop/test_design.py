@@ -9,7 +9,7 @@ import pytest
 
 from features.errors import UserError
 from features.home import Home
-from features.readers.source import Options, Report
+from features.readers.source import Options
 from features.study import Study
 from registry.teacher import Teacher
 from tests.tutorloop.classes import rows, run, run_json, save_study, store, teach_and_store
@@ -22,8 +22,8 @@ ARMS = {name: {"policy": "random", "share": share} for name, share in SHARES.ite
 
 
 def roster_of(folder, text):
-    (folder / "roster.csv").write_text(text)
-    return read_roster(folder / "roster.csv", Options(), Report())
+    (folder / "roster.csv").write_text(text, encoding="cp1252")
+    return read_roster(folder / "roster.csv", Options())[0]
 
 
 def enrol(home, teacher, entries):
@@ -106,7 +106,7 @@ def test_a_roster_reads_alike_however_it_was_saved(tmp_path):
     ):
         book.active.append(cells)
     book.save(tmp_path / "roster.xlsx")
-    assert read_roster(tmp_path / "roster.xlsx", Options(), Report()) == expected
+    assert read_roster(tmp_path / "roster.xlsx", Options())[0] == expected
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,7 @@ def test_a_roster_reads_alike_however_it_was_saved(tmp_path):
         ("student,consent\na,maybe", "line 2: consent is 'maybe'"),
         ("student,consent withdrawn\na,yes", "is 'consent withdrawn' the consent column"),
         ("student,pretest\na,1\na,2", "line 3: student 'a' has other values on line 2"),
+        ("student,consent\nJosé,no", "line 2: .*not UTF-8"),
         ("student,pretest\n", "lists no students"),
     ],
 )
@@ -133,6 +134,8 @@ def test_a_dry_run_of_the_simulated_roster_needs_no_stack(tmp_path):
     )
     assert "c: 23 students" in output
     assert (tmp_path / "arms.csv").read_text().count(",a,pretest ") == 30
+    with pytest.raises(UserError, match="--map names the column 'Agreed'"):
+        run(home, "assign", tmp_path / "roster.csv", "--study", "demo", "--map", "consent=Agreed")
     with pytest.raises(UserError, match="tutorloop init typo"):
         run(home, "assign", tmp_path / "roster.csv", "--study", "typo")
 

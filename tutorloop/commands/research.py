@@ -64,15 +64,15 @@ def assign(
 
     Run it again after editing the roster: arms stay, and consent and exclusions are updated.
     """
-    from features.readers.source import Options, Report
+    from features.readers.source import Options
     from tutorloop.design import assignment, enrolment
     from tutorloop.design.roster import read_roster
 
-    settings, found = _settings(), Report()
+    settings = _settings()
     design = settings.home.resolve(study)
     if design.name not in {"default", *settings.home.studies()}:
         raise UserError(f"study {design.name} has no file, and so no arms; write one: tutorloop init {design.name}")
-    entries = read_roster(roster, Options(columns=dict(text.partition("=")[::2] for text in columns or ())), found)
+    entries, found = read_roster(roster, Options(columns=dict(text.partition("=")[::2] for text in columns or ())))
     drawn = assignment.assign(settings.home, design, entries)
     if not dry_run:
         drawn = enrolment.enrol(settings, design, drawn)

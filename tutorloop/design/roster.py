@@ -1,5 +1,6 @@
 """Reads the researcher's roster: student, class, pretest, consent and exclusion reason."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from features.readers.table import Row, Table
 
 NOT_EXCLUDED = "no"
 _YES_OR_NO = {"yes": True, "no": False, "y": True, "n": False, "true": True, "false": False, "1": True, "0": False}
+_UNDECODED = re.compile(r"\\x[89a-f][0-9a-f]")
 _CLASS = ("class", "class id", "section")
 _CONSENT = ("consent", "consented", "consent given")
 _EXCLUDED = ("excluded", "exclusion reason", "exclusion", "exclude")
@@ -30,10 +32,19 @@ class Entry:
     """The reason, or `NOT_EXCLUDED`."""
 
 
-def read_roster(path: Path, options: Options, report: Report) -> list[Entry]:
+class RosterReport(Report):
+    def refuse(self, error: UserError, place: str, options: Options) -> None:
+        """No row may be passed over: it could be a refusal of consent."""
+        raise UserError(f"{place}: {error}. Mend the roster; nothing was sent") from None
+
+
+def read_roster(path: Path, options: Options) -> tuple[list[Entry], Report]:
+    report = RosterReport()
     table = next((table for table in candidate_tables(path, options) if table.header.has("student")), None)
     if table is None:
         raise UserError(f"{path}: no column is named student; rename it, or give --map student=YOURS")
+    if absent := [theirs for ours, theirs in options.columns.items() if not table.header.has(ours)]:
+        raise UserError(f"{path}: --map names the column {absent[0]!r}, and there is none")
     class_id = table.header.first_of(*_CLASS)
     consent, excluded = _vital_column(table, _CONSENT, "consent"), _vital_column(table, _EXCLUDED, "exclu")
     for column, consequence in ((consent, "no consent is recorded or changed"), ("pretest", "it gives no strata")):
@@ -42,6 +53,8 @@ def read_roster(path: Path, options: Options, report: Report) -> list[Entry]:
     seen: dict[str, tuple[int, Entry]] = {}
 
     def read(row: Row) -> list[Entry]:
+        if _UNDECODED.search(row.text("student")):
+            raise row.wrong("student", "it is not UTF-8, so it would match nobody; save as CSV UTF-8 or as Excel")
         entry = Entry(
             student=spell(row.text("student")),
             class_id=row.text(class_id) or None,
@@ -57,7 +70,7 @@ def read_roster(path: Path, options: Options, report: Report) -> list[Entry]:
     entries = list(table.convert("student", read, report))
     if not entries:
         raise UserError(f"{path}: the roster lists no students")
-    return entries
+    return entries, report
 
 
 def _vital_column(table: Table, names: tuple[str, ...], stem: str) -> str:
