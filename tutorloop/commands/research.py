@@ -123,10 +123,12 @@ def explain(
     raise typer.Exit(0 if found.state_matches else 1)
 
 
-def console() -> None:
+def console(
+    listen: Annotated[str, typer.Option(help="Change it only inside a container: there is no login.")] = "127.0.0.1",
+) -> None:
     """Serve the console alone, to look at a home whose stack is not running. `up` serves it too."""
     from streams.service import serve
     from tutorloop.console.server import run_console
 
     settings = _settings()
-    serve(lambda stop: run_console(settings, stop))
+    serve(lambda stop: run_console(settings, stop, listen))

@@ -148,7 +148,8 @@ def application(settings: Settings) -> web.Application:
     return app
 
 
-async def run_console(settings: Settings, stop: asyncio.Event) -> None:
-    async with listening(application(settings), settings.listen, settings.console_port):
+async def run_console(settings: Settings, stop: asyncio.Event, host: str = LOOPBACK) -> None:
+    """The console has no login, so it does not follow `settings.listen`, which opens the gateway to a network."""
+    async with listening(application(settings), host, settings.console_port):
         print(f"The console is at http://{LOOPBACK}:{settings.console_port}", flush=True)
         await stop.wait()

@@ -86,6 +86,8 @@ def read_sample(connection: DuckDBPyConnection, study: Study) -> Sample:
         raise UserError(
             f"study {study.name} has no students to report on; name another with --study, or import its scores"
         )
+    if students["posttest"].isna().all() and (students["status"] == "complete").any():
+        raise UserError(f"study {study.name} has a decision table's rewards, but no test scores; import a score table")
     students = students.astype(dict.fromkeys(("pretest", "posttest", *_ACTIVITY), float))
     scores = connection.execute(_SCORES, {"study": study.name}).df()
     main = scores["test"].isin([study.reward.pretest, study.reward.posttest])

@@ -111,7 +111,7 @@ class Student:
             return [constraints.last_in_level]
         if level == "problem" and self.cohort.only_steps:
             return ["FWE"]
-        return [action for action in ACTIONS[level] if action in constraints.actions]
+        return [action for action in ACTIONS[level] if action in constraints.actions] or list(ACTIONS[level])
 
     def _decide(self, exercise: Exercise, step: Step | None = None) -> Generator[list[RawEvent], Reply, str]:
         allowed = self._allowed("step" if step else "problem", exercise)
