@@ -1,4 +1,4 @@
-"""Ridge regression that never predicts a student from their own rows."""
+"""Ridge regression that predicts each student from the others. The folds share only their means and the penalty."""
 
 import numpy as np
 from numpy.typing import NDArray

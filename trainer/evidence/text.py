@@ -61,7 +61,8 @@ def _attrition(evidence: Evidence) -> str:
     text = f"Attrition: of {counts.students:,}, {counts.dropped:,} dropped out and {counts.unfinished:,} are not done."
     if change.gain is None:
         return text
-    return f"{text} This policy would change the share without an outcome by {change.gain:+.1%} ({change.low:+.1%} to {change.high:+.1%})."
+    points = f"{change.gain:+.1%} ({change.low:+.1%} to {change.high:+.1%})"
+    return f"{text} This policy would change the share without an outcome by {points}."
 
 
 def _table(title: str, estimates: dict[str, Estimate]) -> str:

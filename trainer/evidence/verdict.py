@@ -13,7 +13,7 @@ MIN_STUDENTS, MIN_EFFECTIVE_STUDENTS = 30, 4
 FALSE_ALARMS, HALF_SPENT_AT = 0.04, 500
 """The chance of ever calling a useless policy better, and the class size by which half of it is spent."""
 MISFIT_Z = 4
-SMALLEST_GAIN_SD = 0.2
+SMALLEST_GAIN_SD, TYPICAL_GAIN_SD = 0.2, 0.4
 POWER = 0.8
 
 
@@ -52,11 +52,12 @@ def decide(difference: Difference, estimate: Estimate, bar: float, doubts: list[
 
 
 def students_to_settle(difference: Difference, bar: float) -> int | None:
-    """If the gain is as estimated, or at least a small effect. Those who drop out are counted in."""
+    """If the gain is as estimated, shrunk for its noise, or at least a small effect. Dropouts are counted in."""
     if difference.finished.sum() < 2 or not (error := difference.first_order[1]):
         return None
-    spread = difference.log.corpus.outcome[difference.finished].std()
-    gain = max(min(map(abs, difference.plausible)), SMALLEST_GAIN_SD * spread)
+    spread = difference.log.corpus.outcome[difference.finished].std() or error
+    shrink = 1 / (1 + (error / (TYPICAL_GAIN_SD * spread)) ** 2)
+    gain = max(shrink * min(map(abs, difference.plausible)), SMALLEST_GAIN_SD * spread)
     times = max(
         ((bar + stats.norm.ppf(POWER)) * error / gain) ** 2,
         MIN_EFFECTIVE_STUDENTS / difference.effective_students,
