@@ -1,26 +1,26 @@
 """Folds a log of events into student states. Live serving, import and the simulator all run this."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64_intdigest
 
 from features import state
 from features.curriculum import Curriculum
 from features.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of
 from features.identity import spell
 from features.records import Decision, Records
+from features.resends import holds, remember
 from features.state import ENDED, SHOWN, WORKED, Student
 from features.study import Study
-
-ID_BLOCK = 64
-"""Ids leave the window a block at a time, so it holds a student's last 128 to 192."""
 
 Key = tuple[str, str]
 """Study and student."""
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _WORK = frozenset(("attempt", "hint", "tell"))
 _ROOMY = state.MAX_SKILLS - 257
 
@@ -71,8 +71,8 @@ class Fold:
         student = self.students.get(key)
         if student is None:
             key, student = self._find(key, event)
-        kind, fingerprint = event["type"], xxh3_64_digest(event["id"].encode())
-        if fingerprint in student.recent_ids:
+        kind, fingerprint = event["type"], xxh3_64_intdigest(event["id"].encode())
+        if holds(student.recent_ids, fingerprint):
             if kind == "decision_request" and self._answering:
                 self.retries.append((key, student, event["id"]))
             return
@@ -91,12 +91,12 @@ class Fold:
         if kind == "score" or kind == "enrol":
             # These come from gradebooks and rosters, whose times say nothing of the student's work.
             _enrol(student, event)
-            _remember(student, event, fingerprint, student.newest_times[-1])
+            remember(student, event, fingerprint, student.newest_times[-1])
             return
-        time = event["time"].timestamp()
+        time = (event["time"] - _EPOCH).total_seconds()  # thrice as fast as .timestamp()
         if time <= student.newest_times[0] and time < student.clock:
             return  # older than the window, so it may be a resend: stored as late, and nothing moves
-        _remember(student, event, fingerprint, time)
+        remember(student, event, fingerprint, time)
         seconds, curriculum = state.tick(student, event, time), self.curriculum(key[0])
         if kind in _WORK:
             state.work(student, event, seconds, curriculum)
@@ -198,18 +198,3 @@ def _enrol(student: Student, event: EventDict) -> None:
     student.arm = student.arm or event.get("arm")
     if event.get("consent") is not None and not student.forgotten:
         student.consent = event["consent"]
-
-
-def _remember(student: Student, event: EventDict, fingerprint: bytes, time: float) -> None:
-    """Number the event and add its id to the window.
-
-    `newest_times` holds the newest time among the ids that have left the window, then up to each block within it.
-    """
-    event["seq"] = student.seq = student.seq + 1
-    student.recent_ids += fingerprint
-    times = student.newest_times
-    if time > times[-1]:
-        times[-1] = time
-    if not student.seq % ID_BLOCK:
-        student.newest_times = [*times[1:], times[-1]]
-        del student.recent_ids[: -2 * ID_BLOCK * len(fingerprint)]

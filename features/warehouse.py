@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from features import compaction, views
 from features.batches import Batches, Manifest, files, new_file
+from features.errors import UserError
 from features.home import Home, write_atomically
 from features.tables import TABLES
 
@@ -98,7 +99,8 @@ class Warehouse:
         """Rewrite `warehouse.duckdb` if the studies, the imported columns or the home's place have changed."""
         sources = {table: views.globbed(self.home.path, table) for table in TABLES}
         stamp, target = self.batches.root / "views.sha256", self.home.path / "warehouse.duckdb"
-        with FileLock(self.home.folder("locks") / "views"):
+        # A mistake in a study file leaves the last good views and must not stop the sink. `connect` reports it.
+        with FileLock(self.home.folder("locks") / "views"), suppress(UserError):
             script = views.script(sources, self.home.studies())
             tables = sorted(file.name for file in files(self.batches.readable(), "table_decisions"))
             digest = hashlib.sha256(repr((script, tables)).encode()).hexdigest().encode()

@@ -38,7 +38,10 @@ class Checkpoints:
         self._ledger = TopicPartition(kafka.topic("ledger"), shared)
         self._position_key = b"@%d" % number
         self._producer = producer(
-            kafka, transactional_id=kafka.topic(f"worker-{number}"), compression_type="lz4", max_batch_size=PIECE_BYTES
+            kafka,
+            transactional_id=kafka.topic(f"worker-{number}"),
+            compression_type="snappy",
+            max_batch_size=PIECE_BYTES,
         )
 
     async def restore(self, deployments: Deployments) -> Partition:

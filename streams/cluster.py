@@ -126,8 +126,7 @@ def _topic_settings(kafka: KafkaSettings) -> dict[str, dict[str, Any]]:
     kept = {"retention.ms": int(kafka.retention_days * _DAY_MS)}
     large = {"max.message.bytes": MAX_RECORD_BYTES}
     return {
-        # The broker's clock: a tutor's wrong one must not make retention delete its events.
-        "events": kept | {"message.timestamp.type": "LogAppendTime"},
+        "events": {**kept},
         # A lost reply can be asked for again.
         "decisions": {"retention.ms": _DAY_MS, "flush.messages": 2**63 - 1},
         "ledger": kept | large,
@@ -143,6 +142,7 @@ async def _create_topics(client: AIOKafkaAdminClient, kafka: KafkaSettings) -> N
     topics = []
     for name, settings in _topic_settings(kafka).items():
         settings |= {"min.insync.replicas": max(1, replicas - 1), "unclean.leader.election.enable": "false"}
+        settings |= {"message.timestamp.type": "LogAppendTime"}  # a sender's wrong clock must not hasten retention
         if replicas == 1:  # with no replica, only the disk survives a power cut
             settings.setdefault("flush.messages", 1)
         if kafka.topic(name) not in existing:

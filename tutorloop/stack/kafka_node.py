@@ -65,5 +65,5 @@ def prepare_node(
         command = [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id or new_cluster_id()}"]
         done = subprocess.run([*command, "-c", "server.properties"], cwd=folder, capture_output=True, text=True)
         if done.returncode:
-            raise UserError(f"Kafka could not format {folder / 'data'}: {(done.stderr or done.stdout)[-500:]}")
+            raise UserError(f"Kafka could not format {folder / 'data'}: {(done.stderr or done.stdout)[:500]}")
     return [*java, "kafka.Kafka", "server.properties"]

@@ -38,10 +38,11 @@ def local_stack(settings: Settings, say: Say, services: Collection[str] = SERVIC
         for process in broker:
             process.wait_until_ready()
         asyncio.run(connect(settings.model_copy(update={"broker": record.broker})))
-        say(f"Kafka is ready at {record.broker}. Starting {', '.join(process.name for process in processes)}.")
+        say(f"Kafka is ready at {record.broker}.")
         _start(processes, running)
         for process in processes:
             process.wait_until_ready()
+            say(f"The {process.name} is ready.")
         record.save(home)
         running.enter_context(_restarting([*broker, *processes], say))
         yield record
