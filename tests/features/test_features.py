@@ -1,6 +1,7 @@
 import hashlib
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from features import cells
 from features.catalogue import FEATURES, NAMES
 from features.events import InvalidEvent, validate
 from features.fold import Fold
+from features.reference import reference_page
 from features.state import MAX_SKILLS
 from features.study import Study
 from tests.features import naive
@@ -163,3 +165,7 @@ def test_a_shown_that_follows_a_request_is_its_echo_and_any_other_is_a_decision(
     log = Log().add("decision_request", problem="p").add("shown", action="WE").add("shown", action="PS", problem="q")
     assert [decision.id for decision in log.fold.records.decisions] == ["e0", "e2"]
     assert [event.get("decision") for event in log.fold.records.events] == [None, "e0", "e2"]
+
+
+def test_the_reference_page_is_current():
+    assert (Path(__file__).parents[2] / "docs" / "features.md").read_text(encoding="utf-8") == reference_page()
