@@ -1,0 +1,93 @@
+# The services of `tutorloop up`, one container each. See docs/operation.md.
+name: tutorloop
+
+x-service: &service
+  build: .
+  image: tutorloop:local
+  pull_policy: build
+  restart: unless-stopped
+  depends_on:
+    kafka: {condition: service_healthy}
+  environment: &environment
+    TUTORLOOP_BROKER: kafka:19092
+    TUTORLOOP_LISTEN: 0.0.0.0
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: INSIDE://:19092,HOST://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+    healthcheck:
+      test: ["CMD", "/opt/kafka/bin/kafka-cluster.sh", "cluster-id", "--bootstrap-server", "localhost:19092"]
+      interval: 10s
+      timeout: 20s
+      retries: 12
+
+  worker:
+    <<: *service
+    command: [worker]
+
+  gateway:
+    <<: *service
+    command: [gateway]
+    ports: ["127.0.0.1:8040:8040"]
+    environment:
+      <<: *environment
+      TUTORLOOP_TUTOR_TOKENS: ${TUTORLOOP_TUTOR_TOKENS:?set it to STUDY:SECRET, with a secret of 16 characters or more}
+
+  sink:
+    <<: *service
+    command: [sink]
+    volumes: ["home:/data"]
+    environment:
+      <<: *environment
+      TUTORLOOP_HEALTH_PORT: 8042
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8042/health')"]
+      interval: 10s
+      retries: 12
+
+  trainer:
+    <<: *service
+    command: [trainer]
+    volumes: ["home:/data"]
+
+  console:
+    <<: *service
+    command: [console]
+    volumes: ["home:/data"]
+    ports: ["127.0.0.1:8041:8041"]
+
+  mlflow:
+    <<: *service
+    entrypoint: [mlflow, server, --backend-store-uri, "sqlite:////data/mlflow.db", --artifacts-destination, /data/mlartifacts]
+    command: [--host, 0.0.0.0, --port, "5050", --workers, "1"]
+    volumes: ["home:/data"]
+    ports: ["127.0.0.1:5050:5050"]
+    environment:
+      MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+    depends_on:
+      sink: {condition: service_healthy}  # the sink creates the SQLite store, which two processes must not race to do
+
+volumes:
+  kafka:
+  home:
