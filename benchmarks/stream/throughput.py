@@ -1,0 +1,62 @@
+"""Events a second through a backlog, read off the replies' timestamps."""
+
+import time
+
+import numpy as np
+
+from benchmarks.stream.rig import Broker, Topics, metric, require_running
+from benchmarks.stream.workload import CYCLE
+from tutorloop.stack.processes import Process
+
+WARM_UP_S = 2
+
+
+def throughputs(broker: Broker, engines: list[str], students: int, events: int, seconds: int) -> dict[str, float]:
+    """Each engine runs for `seconds` or until the events run out."""
+    shared, rates = broker.topics(), {}
+    if engines != ["tutorloop"]:
+        shared.load(students, events)
+    for engine in engines:
+        topics = broker.topics()
+        if engine == "tutorloop":
+            topics.deploy(1)
+            topics.load(students, events)
+        with topics.running(engine, shared) as process:
+            wait_for_replies(topics, process, events // CYCLE, seconds)
+        rates[engine] = _rate(topics)
+        if engine == "tutorloop":
+            rates["tutorloop_sink"] = _sink_rate(topics)
+    return rates
+
+
+def wait_for_replies(topics: Topics, process: Process, replies: int, seconds: float = 3600) -> None:
+    """The time counts from the first reply."""
+    deadline = time.monotonic() + 3600
+    while (count := topics.count("decisions")) < replies and time.monotonic() < deadline:
+        require_running(process)
+        if count:
+            deadline = min(deadline, time.monotonic() + seconds)
+        time.sleep(1)
+
+
+def _rate(topics: Topics) -> float:
+    reader, total, times = topics.replies(), topics.count("decisions"), []
+    while len(times) < total:
+        times += [reply.timestamp()[1] / 1000 for reply in reader.consume(10_000, 0.2)]
+    reader.close()
+    steady = np.array(times)[np.array(times) >= min(times) + min(WARM_UP_S, (max(times) - min(times)) / 5)]
+    return CYCLE * len(steady) / float(np.ptp(steady))
+
+
+def _sink_rate(topics: Topics) -> float:
+    """From the sink's first stored batch to its last, on the ledger that the worker left."""
+    seen: dict[float, float] = {}
+    with topics.running("sink") as sink:
+        sink.wait_until_ready()
+        while len(seen) < 2 or time.monotonic() < max(seen.values()) + 5:
+            require_running(sink)
+            seen.setdefault(metric(sink, 'tutorloop_stored_rows_total{table="events"}'), time.monotonic())
+            time.sleep(0.05)
+    # The last batch waits for more records that never come.
+    (first, start), *_, (last, end) = [(rows, at) for rows, at in seen.items() if rows][:-1]
+    return (last - first) / (end - start)
