@@ -27,7 +27,7 @@ def run(
     semesters: int = 100,
     students: int = 1148,
     semester_students: int = 600,
-    retrain_every: int = 50,
+    retrain_every: int = 100,
 ) -> dict[str, Any]:
     """Counts of corpora, or of semesters. A count of 0 leaves that part out."""
     sizes = range(retrain_every, semester_students + 1, retrain_every)

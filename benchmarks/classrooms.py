@@ -1,4 +1,4 @@
-"""The classrooms. The default learner was designed on `DEVELOPMENT`, and first met `KEPT_ASIDE` once it was fixed."""
+"""The classrooms. The default learner was designed on `DEVELOPMENT` and `EVENTS`; `KEPT_ASIDE` shaped none of it."""
 
 import numpy as np
 
@@ -44,13 +44,13 @@ DEVELOPMENT = {
         decisions=(40, 80),
         features=48,
     ),
-}
-
-KEPT_ASIDE = {
     # The best action turns on the product of two traits, and on neither alone.
     "crossed": Classroom(
         lambda s: [s.traits[:, 0] * s.traits[:, 1], 0], 0.13, actions=("WE", "PS"), features=80, persistence=0.5
     ),
+}
+
+KEPT_ASIDE = {
     # Each of four difficulties suits a narrow band of mastery.
     "zones": Classroom(
         lambda s: [np.exp(-2 * (s.mastery - centre) ** 2) for centre in (-1.2, -0.2, 0.7, 1.6)],

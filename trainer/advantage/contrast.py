@@ -11,6 +11,7 @@ import numpy as np
 from registry.policy import Floats, Indices
 from trainer.advantage.baseline import Context
 from trainer.advantage.behaviour import logging_probabilities
+from trainer.advantage.curvature import curved_directions
 from trainer.advantage.sampler import posterior
 from trainer.advantage.targets import OUTCOME, REWARD
 from trainer.advantage.terms import EXPECTED, Kind, Terms, bends, candidates
@@ -20,6 +21,7 @@ from trainer.episodes import Array, sample_rows
 FOLDS = 4
 GRAM_ROWS, CHUNK_ROWS = 8000, 512
 SWEEPS, SWEEPS_TO_CHOOSE = 300, 40
+CURVED_CONTRASTS = 4
 LESSER_CONTRASTS = 0.3
 """How likely a term is to matter in a contrast other than the main one, relative to that."""
 
@@ -80,11 +82,11 @@ def fit_contrast(context: Context, draws: Draws, targets: dict[str, Array]) -> C
     shared = posterior(gram, scores, terms.kind, EXPECTED, SWEEPS)[0][:, 1:]
     rotation = np.linalg.eigh(shared @ gram[1:, 1:] @ shared.T)[1][:, ::-1].T
     index = terms.linear_part(np.pad(rotation[:1] @ shared, ((0, 0), (1, 0))).T * (terms.ramp == 0)[:, None])
-    bend = bends(Kind.INDEX_BEND, (index / ((sample @ index).std() or 1)).astype(np.float32), sample)
-    values = np.hstack([values, bend(sample) * root[:, None]])
-    gram = np.pad(gram, (0, 1))
-    gram[-1] = gram[:, -1] = values[:, -1] @ values
-    scores = rotation @ np.hstack([scores, _scores(bend, context, draws, [target])[0].sum(0)])
+    directions, confirmed = _learned_directions(context, draws, rotation, target, index / ((sample @ index).std() or 1))
+    bend = bends(Kind.INDEX_BEND, directions, sample)
+    added = bend(sample) * root[:, None]
+    gram = np.block([[gram, values.T @ added], [added.T @ values, added.T @ added]])
+    scores = np.hstack([rotation @ scores, confirmed * (rotation @ _scores(bend, context, draws, [target])[0].sum(0))])
 
     terms += bend
     lesser = EXPECTED * np.where(np.isin(list(Kind), (Kind.CONSTANT, Kind.INDEX_BEND)), 1, LESSER_CONTRASTS)
@@ -92,6 +94,22 @@ def fit_contrast(context: Context, draws: Draws, targets: dict[str, Array]) -> C
     means, variances = zip(*fits, strict=True)
     to_actions = rotation @ draws.to_actions * _noise(draws, target) / draws.weight.sum()
     return Contrast(terms, np.vstack(means).T @ to_actions, np.sqrt(variances @ to_actions**2), name, held_out_z)
+
+
+def _learned_directions(
+    context: Context, draws: Draws, rotation: Array, target: Array, index: Array
+) -> tuple[Floats, Array]:
+    """Where to look for bends: along the main linear effect, and wherever a contrast curves.
+
+    A direction that was picked for its curvature overstates it, so its score comes with a discount [contrast, term].
+    """
+    factors, directions, discounts = context.scaled @ context.factors, [index], [np.ones((len(rotation), 1))]
+    scores = draws.surprise @ rotation.T * (draws.weight * target / _noise(draws, target))[:, None]
+    for contrast, score in enumerate(scores.T[:CURVED_CONTRASTS]):
+        found, confirmed = curved_directions(factors, score, context.episode % FOLDS)
+        directions.append(context.factors @ found)
+        discounts.append(np.where(np.arange(len(rotation))[:, None] == contrast, confirmed, 1))
+    return np.hstack(directions, dtype=np.float32), np.hstack(discounts)
 
 
 def _noise(draws: Draws, target: Array) -> float:

@@ -51,7 +51,7 @@ def test_a_u_shaped_effect_is_found():
     assert best(corpus, [[-2, 0, 0], [0, 0, 0], [2, 0, 0]]) == [1, 0, 1]
 
 
-@pytest.mark.parametrize(("name", "least"), [("rare", 0.8), ("needle", 0.45), ("uneven", 0.2)])
+@pytest.mark.parametrize(("name", "least"), [("rare", 0.8), ("needle", 0.45), ("uneven", 0.2), ("crossed", 0.4)])
 def test_it_teaches_in_a_classroom(name, least):
     room = CLASSROOMS[name]
     assert room.gain(fit(room.corpus(1148, seed=1)).policy) > least

@@ -157,8 +157,8 @@ def test_a_class_of_the_stated_size_settles_it():
     def small(students, seed):
         return judge(logged(students, 1, noise=2, seed=seed))
 
-    needed = next(e.students_to_settle for seed in range(9) if (e := small(40, seed)).students_to_settle)
-    assert sum(small(needed, seed).verdict == "better" for seed in range(10, 20)) >= 7
+    needed = int(np.median([e.students_to_settle for seed in range(9) if (e := small(40, seed)).students_to_settle]))
+    assert sum(small(needed, seed).verdict == "better" for seed in range(10, 30)) >= 14 and needed < 600
 
 
 def test_many_looks_at_a_useless_policy_share_one_chance_of_a_false_alarm():
