@@ -73,7 +73,7 @@ services:
 
   console:
     <<: *service
-    command: [console]
+    command: [console, --listen, 0.0.0.0]
     volumes: ["home:/data"]
     ports: ["127.0.0.1:8041:8041"]
 

@@ -129,7 +129,7 @@ def _data_lines(study: Row) -> list[str]:
         (study["overridden"], "{overridden:,} decisions were overridden by the tutor, and are weaker evidence."),
         (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` events, or import a gradebook."),
         (study["no_pretest"], "{no_pretest:,} of them have a post-test, and lack only the pretest."),
-        (study["late_events"], "{late_events:,} events came too late to move a feature. Send them in order."),
+        (study["late_events"], "{late_events:,} events came too late to move a feature. Send in order."),
         (unfilled, f"{len(unfilled)} of {len(NAMES)} features were never filled, such as {', '.join(unfilled[:3])}. "
                    "--json lists all, and docs/features.md says what fills each."),
     ]  # fmt: skip

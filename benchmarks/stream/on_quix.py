@@ -1,4 +1,4 @@
-"""Quix Streams with RocksDB state, a changelog and its default checkpoint interval. It hands over one event at a time."""
+"""Quix Streams with RocksDB state, a changelog and its default checkpoint interval. It gives one event at a time."""
 
 from quixstreams import Application, State
 from quixstreams.models import TopicConfig

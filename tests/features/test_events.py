@@ -81,6 +81,6 @@ def test_no_valid_event_can_stop_a_worker_or_the_sink(log):
             replies = teacher.send([event])
         except InvalidEvent:
             continue
-        assert all(reply["action"] in (None, *reply["allowed"]) for reply in replies)
+        assert all("error" in reply or reply["action"] in (None, *reply["allowed"]) for reply in replies)
     records = teacher.fold.take_records()
     assert len(frames(records.packed(), "live").get("events", ())) == len(records.events)

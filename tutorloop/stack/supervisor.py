@@ -115,7 +115,8 @@ def _services(settings: Settings, record: StackRecord, services: Collection[str]
         for number in range(settings.workers if service == "worker" else 1):
             name, port = f"{service}-{number + 1}" if number else service, pages.get(service) or free_port()
             record.health[name] = url = f"http://127.0.0.1:{port}/health"
-            env = env | {"TUTORLOOP_HEALTH_PORT": str(port)}
+            env = env | {f"TUTORLOOP_{service.upper() if service in pages else 'HEALTH'}_PORT": str(port)}
+            env["TUTORLOOP_LISTEN"] = settings.listen if service == "gateway" else "127.0.0.1"
             processes.append(Process(name, command, home.folder("logs") / f"{name}.log", partial(healthy, url), env))
     return processes
 
