@@ -24,13 +24,14 @@ def write_arrays(selection: Selection, target: Path) -> dict[str, int]:
         WHERE level = {literal(selection.level)}
           AND (study, student) IN (SELECT (study, student) FROM episodes WHERE status = 'complete')
         ORDER BY student, position""").pl()
+    rows.columns = ["student", "action", "reward", *map(str, range(len(features)))]  # Polars reads ^x$ as a pattern
     rows = _shown_only(rows)
     if not len(rows):
         raise UserError(f"study {study} has no {selection.level} decisions with an outcome; import its scores first")
     shown = set(rows["action"])
     actions = [action for action in ACTIONS[selection.level] if action in shown]
     actions += sorted(shown - set(actions))
-    states = [rows[name].cast(pl.Float32) for name in features]
+    states = [column.cast(pl.Float32) for column in rows.get_columns()[3:]]
     medians = [column.median() or 0.0 for column in states]
     filled = [column.fill_null(median).to_numpy() for column, median in zip(states, medians, strict=True)]
     with target.open("wb") as file:

@@ -34,6 +34,7 @@ def loosely(student: str) -> str:
     return re.sub(r"^(\d+)\.0+$", r"\1", plain).lstrip("0")
 
 
+@lru_cache(4096)
 def clean(cell: str) -> str:
     """A cell's text, in one spelling; empty where the cell says that it is missing."""
     text = cell.strip()

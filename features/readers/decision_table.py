@@ -35,7 +35,11 @@ def read_decisions(table: Table, report: Report) -> tuple[pl.DataFrame, pl.DataF
     others = [at for at, found in enumerate(header.keys) if at not in columns.values() and found not in NEVER_STATE]
     _check_names(table, [*columns.values(), *others])
     labels = [at for name, at in columns.items() if name in LABELS]
-    cells, others = _load(table, labels, [at for name, at in columns.items() if name in NUMBERS], others, report)
+    numbers = [at for name, at in columns.items() if name in NUMBERS]
+    try:
+        cells, others = _load(table, labels, numbers, others, report)
+    except pl.exceptions.InvalidOperationError as error:
+        raise UserError(f"{table.path}: a column holds neither text nor numbers: {error}") from None
     decisions = cells.select(_LINE, *(pl.col(str(at)).alias(name) for name, at in columns.items()))
     features = pl.DataFrame([cells[str(at)].cast(pl.Float32).alias(header.names[at]) for at in others])
     if "level" in decisions and not set(decisions["level"].drop_nulls().str.to_lowercase()) <= set(ACTIONS):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from features.errors import UserError
@@ -18,6 +18,7 @@ Grade = tuple[float, float | None]
 
 _NO_GRADE = frozenset({"", "absent", "ex", "excused", "missing"})
 _OWN_COLUMNS = frozenset({"", "student", "arm", "class", "time", "pretest", "posttest"})
+_DATE_ALONE = re.compile(r"[^:]*[-/. ][^:]*[-/. ][^:]*?(.00:00:00)?")
 _NOT_A_TEST = re.compile(
     r"(?i:(\b|_)(id|no|number|row|index|unnamed|phone|zip|age|year|section|period|group|gain|nlg)(\b|_))|[a-z]I[Dd]$"
 )
@@ -42,10 +43,16 @@ def read_scores(table: Table, report: Report) -> Iterator[EventDict]:
         if arm:
             yield make_event(id=f"{edition}-arm", type="enrol", time=now, arm=arm, **shared)
         for test, (score, full) in grades.items():
-            fields = {"id": f"{edition}-{digest(test)}", "time": row.time("time") or now, "test": test}
+            fields = {"id": f"{edition}-{digest(test)}", "time": _sitting(row) or now, "test": test}
             yield make_event(type="score", score=score, max_score=full, **fields, **shared)
 
     return _one_spelling_of_arms(table.convert("student", read, report))
+
+
+def _sitting(row: Row) -> datetime | None:
+    """A date alone means the end of that day: the decisions made on it belong to the episode."""
+    time, text = row.time("time"), row.text("time")
+    return time + timedelta(days=1, seconds=-1) if time and _DATE_ALONE.fullmatch(text) else time
 
 
 def _one_spelling_of_arms(events: Iterator[EventDict]) -> Iterator[EventDict]:

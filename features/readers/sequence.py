@@ -1,6 +1,5 @@
 """Puts another system's transactions in each student's order, and marks where each problem starts."""
 
-import pickle
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
+
+from msgspec import msgpack
 
 from features.errors import UserError
 from features.events import ACTIONS, LEVEL_OF, EventDict, validate
@@ -79,7 +80,7 @@ def in_order(transactions: Iterable[Transaction], options: Options, report: Repo
             seen_actions.add(transaction.action)
             order = transaction.event["time"].timestamp() if transaction.order is None else transaction.order
             student = transaction.event["student"] = spell(transaction.event["student"])
-            yield student, order, pickle.dumps(tuple(transaction))
+            yield student, order, msgpack.encode(transaction)
 
     with closing(sqlite3.connect("")) as spool:
         spool.execute("CREATE TABLE spool (student TEXT, place REAL, content BLOB)")
@@ -89,7 +90,7 @@ def in_order(transactions: Iterable[Transaction], options: Options, report: Repo
             raise UserError(f"no value of {options.action_column} names an action; map each with --action VALUE=WE")
         ordered = spool.execute("SELECT student, content FROM spool ORDER BY student, place, rowid")
         for _, rows in groupby(ordered, itemgetter(0)):
-            own = _merge_repeats((Transaction(*pickle.loads(content)) for _, content in rows), report)
+            own = _merge_repeats((Transaction(*msgpack.decode(content)) for _, content in rows), report)
             yield from _with_starts(_one_view_a_start(_clocked(own)), allowed["problem"], allowed["step"])
 
 
@@ -159,7 +160,7 @@ def _with_starts(
         elif previous > NO_CLOCK:
             began = min(previous, began)
         steps[start, step := event.get("step")] += 1
-        if start and transaction.action in step_actions and steps[start, step] == 1:
+        if start and transaction.action and transaction.action in step_actions and steps[start, step] == 1:
             facts = {"id": f"step:{digest(start, step)}", "time": began, "step": step, "skills": event.get("skills")}
             yield implied_start(event, transaction.action, step_actions, **facts)
         previous = event["time"]
@@ -170,7 +171,7 @@ def _problem_start(start: str, time: datetime, visit: list[Transaction], allowed
     """Without a mapped condition, the action is read off the steps: all told, some told or none."""
     first = visit[0]
     facts: dict[str, Any] = {"id": start, "time": time, "curriculum_level": first.curriculum_level}
-    if first.action in allowed:
+    if first.action and first.action in allowed:
         return implied_start(first.event, first.action, allowed, **facts)
     told = [each.event["type"] == "tell" or each.action == "tell" for each in visit]
     faded = any(told) or first.action == "elicit"

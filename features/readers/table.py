@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,13 +27,11 @@ class Header:
             mapped.get(theirs) or ("" if ours in mapped.values() else ours)
             for theirs, ours in zip(spelled, own, strict=True)
         ]
-        self._found: dict[str, list[int]] = {}
+        self.find = cache(self._find)
 
-    def find(self, name: str) -> list[int]:
+    def _find(self, name: str) -> list[int]:
         """Every column of this name: DataShop repeats a name for several skills or conditions."""
-        if name not in self._found:
-            self._found[name] = [index for index, found in enumerate(self.keys) if found and found == key(name)]
-        return self._found[name]
+        return [index for index, found in enumerate(self.keys) if found and found == key(name)]
 
     def has(self, *names: str) -> bool:
         return all(map(self.find, names))

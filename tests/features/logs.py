@@ -2,6 +2,9 @@
 
 import json
 from datetime import datetime, timedelta
+from functools import cached_property
+
+import polars as pl
 
 from features.home import Home
 from features.importing.importer import import_files
@@ -61,7 +64,11 @@ def lesson(student="s1", problems=4, **fields):
 
 class Lab:
     def __init__(self, folder):
-        self.folder, self.warehouse = folder, Warehouse(Home(folder / "home"))
+        self.folder = folder
+
+    @cached_property
+    def warehouse(self):
+        return Warehouse(Home(self.folder / "home"))
 
     def file(self, content, name=None):
         path = self.folder / (name or f"log{len(list(self.folder.iterdir()))}")
@@ -86,4 +93,4 @@ class Lab:
 
     def stored_text(self):
         """Every value in every stored file, on both of the warehouse's sides."""
-        return "".join(str(self.sql(f"FROM '{file}'")) for file in self.warehouse.batches.root.rglob("*.parquet"))
+        return "".join(str(pl.read_parquet(file).rows()) for file in self.warehouse.batches.root.rglob("*.parquet"))

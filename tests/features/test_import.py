@@ -196,6 +196,11 @@ def test_the_latest_gradebook_counts_and_an_old_one_changes_nothing(lab):
     assert graded("a,80", "b,2") == (2, 80)
 
 
+def test_a_test_dated_without_its_hour_follows_that_days_work(lab):
+    lab.load(tabbed([transaction(1), transaction(86_400, "p2")]), "student,pretest,posttest,time\ns1,1,2,2024-03-14\n")
+    assert lab.sql("SELECT problem, reward FROM transitions") == [("p1", 1)]
+
+
 def test_grades_and_arms_as_teachers_type_them(lab):
     lab.load("student,arm,pretest,posttest\na,Control,17/20,85%\nb,control.,absent,0\nc,Control,-,\n")
     assert lab.sql("SELECT arm, pretest, posttest FROM episodes ORDER BY student") == [
