@@ -9,6 +9,8 @@ from trainer.corpus import Decisions
 from trainer.episodes import Array, sample_rows
 
 FITTED_ROWS = 20_000
+CERTAIN = 0.999
+"""A draw with this chance had no alternative, whatever the log says was allowed."""
 STATE_PENALTY, PROBLEM_PENALTY = 30.0, 0.5
 
 
@@ -17,7 +19,9 @@ def logging_probabilities(decisions: Decisions, scaled: Floats) -> Array:
     chances = decisions.probabilities.copy()
     unknown = np.isnan(chances).any(1) | decisions.overridden
     chances[unknown] = (decisions.allowed / decisions.allowed.sum(1, keepdims=True).clip(1))[unknown]
-    rows = np.flatnonzero(unknown & (decisions.action >= 0))
+    forced = unknown & (decisions.propensity >= CERTAIN)
+    chances[forced] = np.eye(len(decisions.actions))[decisions.action[forced]]
+    rows = np.flatnonzero(unknown & ~forced & (decisions.action >= 0))
     action, problem = decisions.action[rows], np.unique(decisions.problem[rows], return_inverse=True)[1]
     if np.allclose(decisions.propensity[rows], chances[rows, action], rtol=0.02):
         return chances

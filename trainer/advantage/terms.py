@@ -58,7 +58,7 @@ class Terms:
         """[feature, output] of coefficients [term, output]."""
         return (self.direction * self.slope) @ coefficients
 
-    def network(self, coefficients: Array, weights: Array, level: Array) -> Network:
+    def network(self, coefficients: Array, weights: Floats, level: Array) -> Network:
         """terms @ coefficients + scaled @ weights + level, with the faintest ramps replaced by nothing."""
         bent = self.ramp > 0
         kept = np.argsort(-np.abs(coefficients).sum(1) * bent)[: min(SERVED_RAMPS, bent.sum())]

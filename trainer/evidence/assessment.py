@@ -1,7 +1,7 @@
 """Gathers all the evidence for one policy from a corpus."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -45,30 +45,23 @@ def assess(
     students, notes, estimated = _admissible(log, trial.judges if trial else ~nobody)
     by_refit = trial.by_refit if trial else nobody
     over_logging = Difference(log, target.ratio, np.ones_like(target.ratio), target.advantage, students, by_refit)
-    anyone = main = over_logging
+    main = over_logging
     if champion:
-        anyone = Difference(
-            log, target.ratio, log.target(champion.trial, exploration).ratio, target.advantage, students, by_refit
-        )
-        main = anyone.among(champion.trial.judges)
-        if used := anyone.finished.sum() - main.finished.sum():
-            notes.append(
-                f"{used:,} students helped to fit the champion, and so do not count in the comparison with it."
-            )
+        main = replace(main, rival=log.target(champion.trial, exploration).ratio).among(champion.trial.judges)
+    if used := over_logging.finished.sum() - main.finished.sum():
+        notes.append(f"{used:,} students helped to fit the champion, and do not count in the comparison with it.")
     looks = [*looks, int(main.finished.sum())]
     bar, headline, gain = boundary(looks), main.estimate(), over_logging.estimate()
     verdict, reasons = decide(main, headline, bar, [*doubts, *estimated])
     outcomes = corpus.outcome[over_logging.finished]
     if gain.gain is not None:
         gain = gain.model_copy(update={"value": gain.gain + float(outcomes.mean())})
-    basis = main if main.finished.sum() >= MIN_STUDENTS else over_logging
+    basis = (main, bar) if main.finished.sum() >= MIN_STUDENTS else (over_logging, boundary([len(corpus)]))
     return Evidence(
         verdict=verdict,
         against=champion.name if champion else LOGGING,
         reasons=reasons,
-        students_to_settle=students_to_settle(basis, bar if basis is main else boundary([len(corpus)]))
-        if verdict == "insufficient_evidence"
-        else None,
+        students_to_settle=students_to_settle(*basis) if verdict == "insufficient_evidence" else None,
         judged_by_version=(over_logging.finished & ~by_refit).sum(),
         judged_by_refits=(over_logging.finished & by_refit).sum(),
         exploration=exploration if trial else 1,
@@ -86,16 +79,19 @@ def assess(
 
 def _admissible(log: Log, judges: Mask) -> tuple[Mask, list[str], list[str]]:
     """Students with logged propensities, if there are enough; else everyone. Then notes, and doubts."""
-    guessed = judges & log.estimated
+    students, guessed = judges & log.random, judges & log.estimated
+    notes = (
+        [f"{fixed:,} students met no random choice, and are left out."] if (fixed := (judges & ~students).sum()) else []
+    )
     if not guessed.any():
-        return judges, [], []
-    if np.isfinite(log.corpus.outcome[judges & ~guessed]).sum() >= MIN_STUDENTS:
-        return judges & ~guessed, [f"{guessed.sum():,} students have no logged propensities, and are left out."], []
+        return students, notes, []
+    if np.isfinite(log.corpus.outcome[students & ~guessed]).sum() >= MIN_STUDENTS:
+        return students & ~guessed, [*notes, f"{guessed.sum():,} students have no propensities, and are left out."], []
     doubt = (
         "The log has no propensities, so they were estimated from the state and the problem. The estimates assume"
         " that nothing else swayed the tutor's choice; only a class with logged random choices can settle it."
     )
-    return judges, [], [doubt]
+    return students, notes, [doubt]
 
 
 def _unweighted(log: Log) -> list[str]:

@@ -35,7 +35,7 @@ class Trajectories:
 
     @cached_property
     def returns(self) -> Array:
-        return np.bincount(self.episode, self.reward)
+        return np.bincount(self.episode, self.reward).astype(float)
 
     @cached_property
     def effective_students(self) -> float:

@@ -6,7 +6,7 @@ not exponentially. That first-order sum is then scaled by the share of it that c
 every decision: help wears out, and scores have a ceiling.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +39,7 @@ class Difference:
     by_refit: Mask
 
     def among(self, students: Mask) -> "Difference":
-        return Difference(self.log, self.ratio, self.rival, self.advantage, self.students & students, self.by_refit)
+        return replace(self, students=self.students & students)
 
     @cached_property
     def finished(self) -> Mask:
@@ -129,4 +129,4 @@ class Difference:
         return parent * (ratio - 1) * np.array([np.ones(len(ratio)), earlier])
 
     def _per_student(self, values: Array) -> Array:
-        return np.bincount(self.log.rows.episode, values, len(self.students))
+        return np.bincount(self.log.rows.episode, values, len(self.students)).astype(float)

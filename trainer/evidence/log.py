@@ -7,7 +7,7 @@ import numpy as np
 from features.events import Level
 from registry.policy import Floats, Indices, Mask
 from trainer.advantage.baseline import Context, return_to_go, standardised
-from trainer.advantage.behaviour import logging_probabilities
+from trainer.advantage.behaviour import CERTAIN, logging_probabilities
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
 from trainer.evidence.trial import Trial
@@ -23,9 +23,7 @@ class Rows:
     action: Indices
     """What was drawn, even if the tutor then showed something else: only the draw is random. Else what was shown."""
     chance: Array
-    """Of that draw; NaN where the policy had no say."""
-    logged: Mask
-    """There was a choice, and the log states its chance."""
+    """Of that draw; NaN where it is unknown, or there was no alternative."""
     estimated_chance: Array
     reward: Array
     expected: Array
@@ -57,44 +55,45 @@ class Log:
     """Puts rows that are listed level by level into the order in which they happened."""
     estimated: Mask
     """[episode] had choices, and none with a logged chance."""
+    random: Mask
+    """[episode] had a decision that could have gone another way."""
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Log":
-        parts = [_level_rows(corpus, level) for level in sorted(corpus.levels)]
-        if len(parts) > 1:
-            shift = len(corpus.levels["problem"].actions)
-            parts[1] = replace(parts[1], action=np.where(parts[1].action < 0, -1, parts[1].action + shift))
-        listed = {f.name: np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Rows)}
-        problem = np.concatenate(
-            [np.arange(len(parts[0].episode)), *(np.maximum.accumulate(p.parent) for p in parts[1:])]
-        )
-        order = np.lexsort((problem, listed["episode"]))
-        rows = Rows(**{name: column[order] for name, column in listed.items()})
+        rows, order = _merged(corpus)
 
-        def any_row(flag: Mask) -> Mask:
-            return np.bincount(rows.episode, flag, len(corpus)) > 0
+        def had_choice(chance: Array) -> Mask:
+            return np.bincount(rows.episode, chance < CERTAIN, len(corpus)) > 0
 
-        estimated = any_row(rows.estimated_chance < 0.999) & ~any_row(rows.logged)
-        early = np.bincount(rows.episode, rows.reward, len(corpus))
-        last = last_row(rows.episode) == np.arange(len(order))
-        rows = replace(
-            rows,
-            chance=np.where(estimated[rows.episode], rows.estimated_chance, rows.chance),
-            reward=rows.reward + last * np.nan_to_num(corpus.outcome - early)[rows.episode],
-            parent=np.append(np.argsort(order), -1)[rows.parent],
-        )
-        return cls(corpus, rows, order, estimated)
+        estimated = had_choice(rows.estimated_chance) & ~had_choice(rows.chance)
+        chance = np.where(estimated[rows.episode], rows.estimated_chance, rows.chance)
+        rows = replace(rows, chance=np.where(chance < CERTAIN, chance, np.nan))
+        return cls(corpus, rows, order, estimated, had_choice(chance))
 
     def target(self, trial: Trial | None, exploration: float) -> Target:
         """How the trial's models would be served. Without a trial, every allowed action is as likely."""
-        levels, leans = zip(
+        levels, advantages = zip(
             *(_replay(self.corpus, level, trial, exploration) for level in sorted(self.corpus.levels)), strict=True
         )
         edges = np.cumsum([0, *(part.shape[1] for part in levels)])
         padded = [np.pad(part, ((0, 0), (edges[i], edges[-1] - edges[i + 1]))) for i, part in enumerate(levels)]
         chances = np.vstack(padded)[self.order]
         ratio = np.nan_to_num(chances[np.arange(len(chances)), self.rows.action] / self.rows.chance, nan=1)
-        return Target(chances, ratio, np.concatenate(leans)[self.order])
+        return Target(chances, ratio, np.concatenate(advantages)[self.order])
+
+
+def _merged(corpus: Corpus) -> tuple[Rows, Indices]:
+    """Each step follows its problem. What the earlier rewards leave of the outcome comes at the very end."""
+    top, *below = (_level_rows(corpus, level) for level in sorted(corpus.levels))
+    shift = len(corpus.levels[min(corpus.levels)].actions)
+    parts = [top, *(replace(steps, action=np.where(steps.action < 0, -1, steps.action + shift)) for steps in below)]
+    listed = {field.name: np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)}
+    problem = np.concatenate([np.arange(len(top.episode)), *(np.maximum.accumulate(steps.parent) for steps in below)])
+    order = np.lexsort((problem, listed["episode"]))
+    rows = Rows(**{name: column[order] for name, column in listed.items()})
+    rest = np.nan_to_num(corpus.outcome - np.bincount(rows.episode, rows.reward, len(corpus)))
+    reward = rows.reward + rest[rows.episode] * (last_row(rows.episode) == np.arange(len(order)))
+    return replace(rows, reward=reward, parent=np.append(np.argsort(order), -1)[rows.parent]), order
 
 
 def _level_rows(corpus: Corpus, level: Level) -> Rows:
@@ -109,7 +108,6 @@ def _level_rows(corpus: Corpus, level: Level) -> Rows:
         episode=decisions.episode,
         action=action,
         chance=chance,
-        logged=np.isfinite(chance) & (decisions.allowed.sum(1) > 1),
         estimated_chance=np.where((action >= 0) & ~decisions.overridden, estimated, np.nan),
         reward=np.where(last_row(decisions.episode) == np.arange(len(action)), 0, decisions.reward),
         expected=expected,
@@ -123,9 +121,8 @@ def _draws(decisions: Decisions) -> tuple[Indices, Array]:
     drawn = decisions.probabilities[np.arange(len(decisions)), decisions.decided]
     stated = (decisions.decided >= 0) & (drawn > 0)
     action = np.where(stated, decisions.decided, decisions.action)
-    return action, np.where(
-        stated, drawn, np.where((action >= 0) & (decisions.propensity > 0), decisions.propensity, np.nan)
-    )
+    shown = np.where((action >= 0) & (decisions.propensity > 0), decisions.propensity, np.nan)
+    return action, np.where(stated, drawn, shown)
 
 
 def _replay(corpus: Corpus, level: Level, trial: Trial | None, exploration: float) -> tuple[Array, Array]:

@@ -32,7 +32,7 @@ def boundary(looks: Sequence[int]) -> float:
 def decide(difference: Difference, estimate: Estimate, bar: float, doubts: list[str]) -> tuple[Verdict, list[str]]:
     """The verdict and its reasons. Any doubt about an assumption withholds both `better` and `worse`."""
     if estimate.low is None or estimate.high is None or estimate.students < MIN_STUDENTS:
-        few = f"A verdict needs {MIN_STUDENTS} students whom no model was fitted on, and there are {estimate.students}."
+        few = f"A verdict needs {MIN_STUDENTS} students who can judge it, and there are {estimate.students}."
         return "insufficient_evidence", [few, *doubts]
     doubts = doubts + _doubts(difference)
     gains, error = difference.plausible, difference.first_order[1]

@@ -127,12 +127,20 @@ def test_an_old_log_without_propensities_does_not_block_a_new_one_with_them():
     assert (evidence.verdict, evidence.over_logging.students) == ("better", 400)
 
 
-@pytest.mark.parametrize("steepness", [1, 1000], ids=["wrong", "never tried"])
-def test_propensities_that_do_not_fit_the_actions_withhold_the_verdict(steepness):
-    corpus = logged(1000, chances=lambda state: expit(steepness * state[:, :1] * [1, -1]))
-    if steepness == 1:
-        corpus = changed(without_propensities(corpus), propensity=np.full(4000, 0.5))
-    assert "propensities do not fit" in " ".join(judge(corpus).reasons)
+def test_wrong_propensities_withhold_the_verdict():
+    corpus = without_propensities(logged(1000, chances=lambda state: expit(state[:, :1] * [1, -1])))
+    assert "propensities do not fit" in " ".join(judge(changed(corpus, propensity=np.full(4000, 0.5))).reasons)
+
+
+def test_an_action_that_the_log_never_tries_withholds_the_verdict():
+    corpus = logged(actions=("WE", "FWE", "PS"), chances=lambda state: np.tile([0.5, 0.5, 0], (len(state), 1)))
+    assert "never tries" in " ".join(judge(corpus).reasons)
+
+
+def test_certain_decisions_and_students_who_met_only_those_are_left_out():
+    corpus = logged(600, chances=lambda s: np.where((s[:, 1:2] > 1) | (np.arange(len(s))[:, None] < 400), [0, 1], 0.5))
+    evidence = judge(changed(corpus, probabilities=np.full((2400, 2), np.nan)))
+    assert (evidence.verdict, evidence.notes) == ("better", ["100 students met no random choice, and are left out."])
 
 
 def test_steps_follow_their_problem_and_count_only_where_it_would_be_chosen():
