@@ -1,6 +1,7 @@
 """d3rlpy's DQN and discrete CQL on the logged rewards, in its default networks, exported as policies."""
 
 import contextlib
+import sys
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ def fit(corpus: Corpus, algorithm: str, steps: int) -> Policy:
 def _fit_level(decisions: Decisions, algorithm: str, steps: int) -> LevelPolicy:
     scaler = fit_scaler(decisions.state)
     state, last = scaler(decisions.state), np.diff(decisions.episode, append=-1) != 0
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(sys.stderr):
         import d3rlpy
 
         d3rlpy.seed(0)
