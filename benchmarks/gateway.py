@@ -4,7 +4,6 @@ Kafka, one worker, the sink, the gateway and this load generator share the machi
 decision travels with the echo of the student's last one and an attempt. The direct route is confluent-kafka.
 """
 
-import asyncio
 import gc
 import json
 import os
@@ -20,13 +19,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import numpy as np
 import uvloop
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from benchmarks.http_load import post_steadily
 from features.catalogue import NAMES
 from registry.store import Registry
+from streams.gateway.sockets import allow_many_connections
 from streams.link import open_link
 from tests.registry.policies import random_policy
 from tutorloop.client import Client
@@ -38,17 +38,20 @@ STUDENTS = 1000
 PAUSE_S = 0.004
 """Between requests that are sent one at a time, so that each finds the stack idle."""
 HELD_P99_MS = 250
+OVERLOAD = 10
 HEADERS = {"Content-Type": "application/json"}
 Turn = list[dict[str, Any]]
 
 
 def run(rate: int = 1000, seconds: int = 20, samples: int = 600) -> dict[str, Any]:
+    allow_many_connections()
     turns = _turns()
     with _stack() as settings:
         uvloop.run(_steady_gateway(settings, turns, rate, 10))  # lets the JVM compile, and fills the states
         singly = _one_at_a_time(settings, turns, samples)
         direct = _steady_kafka(settings, turns, rate, seconds // 2)
         gateway = uvloop.run(_steady_gateway(settings, turns, rate, seconds))
+        overload = uvloop.run(_steady_gateway(settings, turns, OVERLOAD * rate, 3))
     return {
         "added_median_ms": singly["gateway"]["p50_ms"] - singly["kafka"]["p50_ms"],
         "added_median_at_rate_ms": gateway["p50_ms"] - direct["p50_ms"],
@@ -56,6 +59,7 @@ def run(rate: int = 1000, seconds: int = 20, samples: int = 600) -> dict[str, An
         "rate_held": gateway["answered"] == rate * seconds and gateway["p99_ms"] < HELD_P99_MS,
         "one_at_a_time": singly,
         "at_rate": {"kafka": direct, "gateway": gateway},
+        "overload": {"rate": OVERLOAD * rate, **overload},
     }
 
 
@@ -100,7 +104,10 @@ class _Kafka:
         for where in replies:
             where.offset = self._consumer.get_watermark_offsets(where, 10)[1]
         self._consumer.assign(replies)
-        self.close = self._consumer.close
+
+    def close(self) -> None:
+        self._producer.flush(10)
+        self._consumer.close()
 
     def send(self, turn: Turn) -> None:
         for event in turn:
@@ -164,29 +171,16 @@ def _steady_kafka(settings: Settings, turns: Iterator[Turn], rate: int, seconds:
 
 
 async def _steady_gateway(settings: Settings, turns: Iterator[Turn], rate: int, seconds: int) -> dict[str, Any]:
-    """Requests leave on schedule, whatever became of earlier ones, and are timed from when they were due."""
-
-    async def post(due: float) -> None:
-        async with session.post("/v1/decisions", data=json.dumps(next(turns)).encode(), headers=HEADERS) as response:
-            await response.read()
-        statuses[response.status] += 1
-        if response.ok:
-            times_s.append(time.perf_counter() - due)
-
-    times_s: list[float] = []
-    statuses: Counter[int] = Counter()
-    url, unlimited = f"http://127.0.0.1:{settings.gateway_port}", aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(url, connector=unlimited) as session, asyncio.TaskGroup() as posts:
-        start = time.perf_counter()
-        for n in range(rate * seconds):
-            while (wait_s := start + n / rate - time.perf_counter()) > 0:  # noqa: ASYNC110
-                await asyncio.sleep(max(wait_s, 0.001))  # the loop's timers count whole milliseconds
-            posts.create_task(post(start + n / rate))
-    return _steadiness(times_s) | {"statuses": dict(statuses)}
+    bodies = (json.dumps(turn).encode() for turn in turns)
+    outcomes = await post_steadily(settings.gateway_port, "/v1/decisions", bodies, rate, seconds)
+    statuses = Counter(status for status, _ in outcomes)
+    return _steadiness([time_s for status, time_s in outcomes if status == "200"]) | {"statuses": dict(statuses)}
 
 
 def _steadiness(times_s: list[float]) -> dict[str, Any]:
     """A growing queue shows as a last tenth that is slower than the whole."""
+    if not times_s:
+        raise TimeoutError("no request was answered; is the machine busy?")
     last_tenth_ms = 1000 * statistics.median(times_s[-len(times_s) // 10 :])
     return {"answered": len(times_s), **_percentiles(times_s), "last_tenth_p50_ms": last_tenth_ms}
 

@@ -167,7 +167,7 @@ class Link:
             self._queued.clear()
             size = self.unsent_bytes
             await self._outbox.flush()
-            self.unsent_bytes -= size
+            self.unsent_bytes, self._heard_at = self.unsent_bytes - size, time.monotonic()
 
     async def _probe(self, reader: AIOKafkaConsumer, where: TopicPartition) -> None:
         """aiokafka retries in silence for as long as Kafka is away."""

@@ -67,11 +67,11 @@ class Decision:
     def is_fallback(self) -> bool:
         return self.reply is None
 
-    def shown(self, action: str | None = None) -> None:
+    def shown(self, action: str | None = None, **fields: Any) -> None:
         """Report what the student really got, which is what training uses. Name it if it was not `self.action`."""
         if not (action or self.action):
             raise ValueError(f"the student chooses here: pass their choice, one of {self.allowed}")
-        self._student.send(**self.echo(action))
+        self._student.send(**self.echo(action) | fields)
 
     def echo(self, action: str | None = None) -> dict[str, Any]:
         """What `shown` sends, as plain data that a later web request can pass to `student.send(**echo)`."""
@@ -233,6 +233,7 @@ class _Courier:
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token.strip()}"
+        self._ignored: set[str] = set()
         self._begin()
         atexit.register(self.close, 10)
 
@@ -339,9 +340,15 @@ class _Courier:
             return False
         self._failures = 0
         for result in answer["results"]:
-            if result["status"] == "rejected":
-                log.error("event %s is rejected: %s", result["id"], result["error"])
+            self._report(result)
         return True
+
+    def _report(self, result: dict[str, Any]) -> None:
+        if result["status"] == "rejected":
+            log.error("event %s is rejected: %s", result["id"], result["error"])
+        for name in set(result.get("ignored", ())) - self._ignored:
+            self._ignored.add(name)
+            log.warning("event %s: `%s` is not a field of its type, and is dropped", result["id"], name)
 
     def _post(self, connection: HTTPConnection, parcels: list[_Parcel], patience_s: float) -> tuple[int, Any]:
         connection.timeout = patience_s or _POST_TIMEOUT_S

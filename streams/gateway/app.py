@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import logging
-import resource
-from contextlib import suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -15,10 +13,10 @@ from streams.gateway.native import native_routes
 from streams.gateway.pages import page_routes
 from streams.gateway.platforms import VERSION_HEADER, platform_routes, xapi_version
 from streams.gateway.relay import Relay
+from streams.gateway.sockets import accepting, allow_many_connections
 from streams.gateway.wire import MAX_BODY_BYTES, Refusal
-from streams.service import health_routes, listening, vital
+from streams.service import health_routes, vital
 
-MAX_OPEN_FILES = 10_240
 ANSWERS = Counter("tutorloop_gateway_answers", "Requests that this gateway has answered.", ["status"])
 _PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET, POST, PUT",
@@ -66,16 +64,17 @@ def _front_door(access: Access) -> Middleware:
 async def run_gateway(access: Access, relay: Relay, host: str, port: int, stop: asyncio.Event) -> None:
     """On `stop`, the requests in progress are answered before the link closes."""
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # in an outage it writes dozens of lines a second
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < MAX_OPEN_FILES:  # the usual 256 or 1,024 would refuse connections before the gateway could say 429
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(MAX_OPEN_FILES, hard), hard))
-    app, linking = application(access, relay), vital(relay.run())
+    allow_many_connections()
+    runner = web.AppRunner(application(access, relay), access_log=None, shutdown_timeout=relay.timeout_s)
+    await runner.setup()
+    assert runner.server
+    linking = vital(relay.run())
     await relay.opened.wait()
     gc.freeze()
     gc.set_threshold(20_000)
-    async with listening(app, host, port):
+    async with accepting(runner.server, host, port):
         log.info("listening on %s:%d; the API is described at /docs", host, port)
         await stop.wait()
+    await runner.cleanup()
     linking.cancel()
-    with suppress(asyncio.CancelledError):
-        await linking
+    await asyncio.wait([linking])

@@ -1,8 +1,8 @@
 """Judges posted events, and makes the Kafka record of each. No I/O happens here."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Meta, Raw, Struct, json
 
 from features.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, level_of, parse
 from streams.gateway.access import Grant
@@ -17,6 +17,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     id: str | None
     status: Literal["accepted", "rejected"]
     error: str | None = None
+    ignored: Annotated[list[str], Meta(description="Fields that this type of event does not have.")] = []
 
 
 class Entry(Struct, gc=False):
@@ -27,9 +28,10 @@ class Entry(Struct, gc=False):
     record: bytes
     event: EventDict | None = None
     error: str | None = None
+    ignored: list[str] = []
 
     def result(self) -> Result:
-        return Result(self.id, "rejected" if self.error else "accepted", self.error)
+        return Result(self.id, "rejected" if self.error else "accepted", self.error, self.ignored)
 
 
 class _Address(Struct, gc=False):
@@ -38,7 +40,7 @@ class _Address(Struct, gc=False):
     study: object = None
 
 
-_address = json.Decoder(_Address).decode
+_address, _fields = json.Decoder(_Address).decode, json.Decoder(dict[str, Raw]).decode
 
 
 def judge(raw: bytes, grant: Grant) -> Entry:
@@ -65,7 +67,7 @@ def judge(raw: bytes, grant: Grant) -> Entry:
     if event["type"] in RESEARCHERS_EVENTS and not grant.researcher:
         remedy = "use a token from TUTORLOOP_RESEARCHER_TOKENS"
         return rejected(f"type: `{event['type']}` is the researcher's to send; {remedy}", study, name, student)
-    return Entry(event["id"], event["student"], raw, event)
+    return Entry(event["id"], event["student"], raw, event, ignored=[key for key in _fields(raw) if key not in event])
 
 
 def converted(event: EventDict, grant: Grant) -> Entry:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from email import message_from_bytes
+from email.message import Message
 from typing import Any
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
@@ -19,6 +19,8 @@ from streams.gateway.relay import Relay
 from streams.gateway.wire import Refusal, json_response, read_body, read_json, split
 
 VERSION_HEADER = "X-Experience-API-Version"
+MAX_CTAT_BYTES = 256 << 10
+"""CTAT posts one message at a time, and every other request waits while XML is parsed."""
 _XML = re.compile(r"\s*(<|%3[Cc])")
 _VERSIONS = re.compile(r"[12]\.0(\.\d+)?")
 
@@ -46,7 +48,7 @@ def platform_routes(access: Access, relay: Relay) -> list[web.RouteDef]:
         grant = access.grant(request, request.query.get("token"))  # CTAT is given a URL, and sets no header
         study = _study(request, grant)
         with relay.place("events"):
-            body = await read_body(request)
+            body = await read_body(request, MAX_CTAT_BYTES)
             try:
                 if not _XML.match(text := body.decode("utf-8-sig")):
                     raise InvalidEvent("the body is not XML")
@@ -96,10 +98,12 @@ async def _read_statements(request: web.Request) -> list[dict[str, Any]]:
 
 
 async def _first_part(request: web.Request) -> bytes:
-    """The statements. The other parts are attachments, which are not kept."""
-    heading = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode(errors="replace")
-    parts = (part.get_payload(decode=True) for part in message_from_bytes(heading + await read_body(request)).walk())
-    return next((part for part in parts if isinstance(part, bytes)), b"")
+    """The statements. The other parts are attachments, which are neither kept nor parsed."""
+    heading = Message()
+    heading["Content-Type"] = request.headers["Content-Type"]
+    boundary = f"--{heading.get_boundary()}".encode(errors="replace")
+    _, _, content = (await read_body(request)).partition(boundary)[2].partition(b"\r\n\r\n")
+    return content.partition(b"\r\n" + boundary)[0]
 
 
 def _new_id(statement: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from features.events import MAX_EVENT_BYTES, STUDY_NAME
-from streams.gateway.platforms import VERSION_HEADER
+from streams.gateway.platforms import MAX_CTAT_BYTES, VERSION_HEADER
 from streams.gateway.schemas import Schema, components, ref
 from streams.gateway.wire import JSON, MAX_BATCH, MAX_BODY_BYTES
 from streams.settings import KafkaSettings
@@ -99,6 +99,7 @@ def _ctat() -> Schema:
     stored = {"200": {"description": "`status=success`", "content": text}}
     operation = _operation("Store a CTAT log post", "tutor_message XML, bare or in a `log_action`.", text, stored)
     del operation["responses"]["415"]
+    operation["responses"]["413"]["description"] = f"Over {MAX_CTAT_BYTES:,} bytes."
     return operation | {"parameters": [_parameter("token", "query", _TEXT) | {"required": False}]}
 
 

@@ -33,14 +33,14 @@ def json_response(body: object, status: int = 200, headers: dict[str, str] | Non
     return web.Response(body=json.encode(body), status=status, headers=headers, content_type=JSON)
 
 
-async def read_body(request: web.Request) -> bytes:
+async def read_body(request: web.Request, limit: int = MAX_BODY_BYTES) -> bytes:
     try:
-        if (size := request.content_length or 0) > MAX_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, size)
+        if (size := request.content_length or 0) > limit:
+            raise web.HTTPRequestEntityTooLarge(limit, size)
         async with asyncio.timeout(BODY_TIMEOUT_S):
-            return await request.read()
+            return await (request if limit == MAX_BODY_BYTES else request.clone(client_max_size=limit)).read()
     except web.HTTPRequestEntityTooLarge:
-        raise Refusal(413, f"the body is over the limit of {MAX_BODY_BYTES:,} bytes; send smaller batches") from None
+        raise Refusal(413, f"the body is over the limit of {limit:,} bytes; send smaller batches") from None
     except TimeoutError:
         raise Refusal(408, f"the body did not arrive within {BODY_TIMEOUT_S} s") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):

@@ -127,12 +127,15 @@ def test_a_rejected_event_is_logged_and_holds_up_nothing(guarded, caplog):
     with Client(guarded.url, token=SECRET, timeout_s=60) as client:
         student = client.student(99)
         student.hint(words=-1)
+        student.hint(skill="sums")
+        student.hint(skill="sums")
         assert student.decide(["XX", "PS"]).is_fallback
         assert student.decide(["WE"]).reply["study"] == "algebra"
         for unsendable in (float("nan"), "\ud83d", "x" * 70_000):
             with pytest.raises(ValueError):
                 student.hint(step=unsendable)
     assert "is rejected: words:" in caplog.text
+    assert caplog.text.count("`skill` is not a field") == 1
 
 
 def test_a_full_queue_is_loud(gateway, monkeypatch, caplog):

@@ -32,7 +32,7 @@ def test_a_batch_resent_with_one_more_counts_each_once(school, gateway):
 def test_what_kafka_could_not_carry_is_rejected_with_its_reason(school, gateway):
     batch = [
         event("huge", problem="x" * 2_000_000),
-        7,
+        "seven",
         event("huge", "shown", action="WE", allowed=["tell"]),
         event("huge"),
     ]
@@ -92,6 +92,7 @@ def test_what_only_a_worker_can_reject_comes_back_too(gateway):
         ("/v1/events", [{}] * (MAX_BATCH + 1), {}, 413),
         ("/v1/events", b"", {"Content-Length": str(MAX_BODY_BYTES + 1)}, 413),
         ("/v1/events", gzip.compress(b" " * 10 * MAX_BODY_BYTES), {"Content-Encoding": "gzip"}, 413),
+        ("/ctat", gzip.compress(b"<tool_message/>" * 20_000), {"Content-Encoding": "gzip"}, 413),
         ("/v1/events", [], {"Content-Type": "text/plain"}, 415),
         ("/v1/decisions", [], {"Content-Type": "application/x-www-form-urlencoded"}, 415),
         ("/v1/decisions", [], {}, 400),

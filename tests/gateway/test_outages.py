@@ -1,14 +1,18 @@
 import asyncio
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import uvloop
+from aiohttp import web
 
 from streams.cluster import producer
 from streams.gateway import relay as relaying
 from streams.gateway.intake import Entry
 from streams.gateway.relay import Relay
 from streams.gateway.settings import GatewaySettings
+from streams.gateway.sockets import accepting
 from streams.gateway.wire import Refusal
 from streams.link import Link, request_key
 from tests.gateway.calls import call, event, request, start_gateway
@@ -59,6 +63,24 @@ def test_nothing_is_confirmed_while_kafka_is_away_and_nothing_confirmed_is_lost(
         assert "CRITICAL" not in gateway.log.read_text()
     finally:
         site.close()
+
+
+def test_a_crowd_of_connections_is_accepted_within_a_few_turns_of_the_loop():
+    async def handler(request):
+        return web.Response()
+
+    async def accepted():
+        server, port = web.Server(handler), free_port()
+        async with accepting(server, "127.0.0.1", port):
+            crowd = [socket.create_connection(("127.0.0.1", port)) for _ in range(100)]
+            for _ in range(10):
+                await asyncio.sleep(0)
+            count = len(server.connections)
+        for connection in crowd:
+            connection.close()
+        return count
+
+    assert uvloop.run(accepted()) == 100
 
 
 @pytest.fixture
