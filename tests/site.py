@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+import urllib.request
 from functools import partial
 
 from features.warehouse import Warehouse
@@ -62,6 +63,10 @@ class Site:
         done = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True, timeout=300)
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
+
+    def get(self, process, path):
+        with urllib.request.urlopen(process.url + path) as response:
+            return response.read().decode()
 
     def link(self):
         return open_link(self.kafka)

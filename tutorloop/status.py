@@ -125,7 +125,7 @@ def _data_lines(study: Row) -> list[str]:
     unfilled = study["unfilled_features"]
     findings = [
         (not study["decisions"], "No decisions yet. Send a `decision_request`, or `shown` for its own choice."),
-        (study["never_echoed"], "{never_echoed:,} decisions were never echoed, so cannot train. Send `shown` for each."),
+        (study["never_echoed"], "{never_echoed:,} decisions were never echoed, so cannot train. Send `shown`."),
         (study["overridden"], "{overridden:,} decisions were overridden by the tutor, and are weaker evidence."),
         (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` events, or import a gradebook."),
         (study["no_pretest"], "{no_pretest:,} of them have a post-test, and lack only the pretest."),

@@ -91,7 +91,7 @@ async def audit(site, sent, invalid=0):
     assert set(copies) == set(replies.values())
     assert Counter(site.sql("SELECT student, id, seq FROM events")) == {(*key, seq): 1 for key, seq in events.items()}
     columns = ", ".join(f"coalesce({name}, -1)" for name in NAMES)
-    rows = site.sql(f"SELECT student, id, action, model_version, {columns} FROM decisions")
+    rows = site.sql(f"SELECT student, id, action, model_version, {columns} FROM decisions WHERE source = 'live'")
     assert len(rows) == len(decisions)
     assert {row[:2]: row[2:] for row in rows} == decisions
     assert site.sql("SELECT count(*), count(DISTINCT place) FROM rejects") == [(invalid, invalid)]

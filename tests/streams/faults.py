@@ -51,6 +51,13 @@ def kafka_nodes(folder, count):
     return nodes, ",".join(f"127.0.0.1:{port}" for port in ports)
 
 
+def _restart_the_dead(processes):
+    for process in processes:
+        if not process.running:
+            process.stop(0)
+            process.start()
+
+
 class Trial:
     def __init__(self, folder, seed, brokers, running):
         self.rng, self.restarting = random.Random(seed), threading.RLock()
@@ -76,10 +83,7 @@ class Trial:
     def revive(self):
         """What a supervisor does."""
         with self.restarting:
-            for process in (*self.workers, self.sink):
-                if not process.running:
-                    process.stop(0)
-                    process.start()
+            _restart_the_dead([*self.workers, self.sink])
 
     def kill_worker(self):
         self.rng.choice(self.workers).signal(signal.SIGKILL)
@@ -97,13 +101,23 @@ class Trial:
         with self.restarting:
             self.sink.stop(0)
             doomed = self.site.start("sink", str(step), program=DYING, wait=False)
-            until(lambda: not doomed.running or self._revive_workers(), 120)
+            until(lambda: not doomed.running or _restart_the_dead(self.workers), 120)
 
-    def _revive_workers(self):
-        for worker in self.workers:
-            if not worker.running:
-                worker.stop(0)
-                worker.start()
+    def kill_trainer(self, step=None):
+        """A class finishes in another study, so that the schedule is due. With no step, it dies at a random moment."""
+        rows = (f"t{self.rng.random()},{self.rng.choice(['WE', 'PS'])},{self.rng.random()},{n % 7}" for n in range(60))
+        (table := self.site.home.path / "table.csv").write_text("\n".join(["student,action,reward,x", *rows]))
+        (self.site.home.folder("studies") / "table.toml").write_text("")
+        self.site.run("import", table, "--study", "table")
+        if step:
+            doomed = self.site.start("trainer", str(step), program=DYING, wait=False, MLFLOW_TRACKING_URI="")
+            until(lambda: not doomed.running, 120)
+        else:
+            doomed = self.site.start("trainer", MLFLOW_TRACKING_URI="")
+            time.sleep(self.rng.uniform(0, 4))
+            doomed.signal(signal.SIGKILL)
+        for version in self.registry.versions("table"):
+            assert self.registry.policy("table", version).features == ("x",)
 
     def pause_worker_past_its_session(self):
         worker = self.rng.choice(self.workers)
@@ -142,7 +156,7 @@ class Trial:
         with self.restarting:
             if process.running:
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
-                until(lambda: not process.running or self._revive_workers(), 120)
+                until(lambda: not process.running or _restart_the_dead(self.workers), 120)
 
     def lose_registry(self):
         self.mlflow.stop(0)
@@ -166,10 +180,11 @@ class Trial:
         self.registry.set_alias("default", "champion", version)
 
     def faults(self):
-        named = "kill_worker kill_sink pause_worker_past_its_session join leave lose_broker lose_registry promote"
+        named = "kill_worker kill_sink kill_trainer pause_worker_past_its_session join leave lose_broker lose_registry promote"
         named += " promote_mismatched promote_corrupt fill_the_sinks_disk fill_a_brokers_disk"
         faults = {name: getattr(self, name) for name in named.split()}
         faults |= {f"kill_worker_after_step_{n}": partial(self.kill_worker_after_step, n) for n in range(1, 6)}
+        faults |= {f"kill_trainer_after_step_{n}": partial(self.kill_trainer, n) for n in (1, 2)}
         return faults | {f"kill_sink_after_step_{n}": partial(self.kill_sink_after_step, n) for n in range(1, 5)}
 
 

@@ -1,0 +1,14 @@
+"""The short form of the fault harness."""
+
+from tests.streams.faults import survive
+
+
+def test_one_of_each_fault(tmp_path):
+    compared = survive(tmp_path)
+    assert compared["decisions"] > 1000
+    assert compared["late"] > 0
+    assert compared["model_versions"] > 0
+
+
+def test_one_of_three_brokers_is_lost(tmp_path):
+    assert survive(tmp_path, faults=["lose_broker"], brokers=3)["decisions"] > 100

@@ -1,0 +1,113 @@
+"""`demo` and `up`, run as a user runs them."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import jgo
+import psutil
+import pytest
+
+from features.errors import UserError
+from tests.site import until
+from tutorloop.stack import jars
+from tutorloop.stack.processes import TUTORLOOP, free_port, healthy
+
+
+@pytest.fixture
+def env(tmp_path):
+    """A home with a space in its path, used from a folder that has a `features.py` of its own."""
+    ports = {f"TUTORLOOP_{name}_PORT": str(free_port()) for name in ("KAFKA", "MLFLOW", "GATEWAY", "CONSOLE")}
+    (tmp_path / "features.py").write_text("raise SystemExit('the wrong features')")
+    return os.environ | ports | {"TUTORLOOP_HOME": str(tmp_path / "my home"), "PWD": str(tmp_path)}
+
+
+def run(env, *arguments):
+    return subprocess.run(
+        [*TUTORLOOP, *arguments], env=env, cwd=env["PWD"], capture_output=True, text=True, timeout=600
+    )
+
+
+@contextmanager
+def started(env, *arguments, when):
+    """The command, once it has printed `when`."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([*TUTORLOOP, *arguments], env=env, cwd=env["PWD"], **options) as process:
+        try:
+            printed = ""
+            while when not in printed:
+                assert (line := process.stdout.readline()), printed
+                printed += line
+            yield process
+        finally:
+            process.kill()
+
+
+def left_behind(env):
+    everything = psutil.process_iter(["environ", "status"])
+    ours = (p for p in everything if (p.info["environ"] or {}).get("TUTORLOOP_HOME") == env["TUTORLOOP_HOME"])
+    return [process for process in ours if process.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+def test_the_demo_closes_the_loop_and_leaves_no_process(env):
+    done = run(env, "demo", "--students", "300")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "decisions by version 1" in done.stdout
+    assert re.search(r"All simulated.\s+At random +\+0\.\d+ +\(.*\n +Version 1 +\+0\.\d+ +\(", done.stdout)
+    assert left_behind(env) == []
+    query = "SELECT study, simulated, count(*) AS students FROM episodes GROUP BY ALL"
+    assert json.loads(run(env, "sql", query, "--format", "json").stdout) == [
+        {"study": "demo", "simulated": True, "students": 450}
+    ]
+
+
+def test_ctrl_c_during_the_demo_leaves_no_process(env):
+    with started(env, "demo", when="2/6") as demo:
+        demo.send_signal(signal.SIGINT)
+        assert "Traceback" not in demo.communicate(timeout=60)[0]
+    assert left_behind(env) == []
+
+
+def test_up_serves_refuses_a_twin_and_resumes_after_being_killed(env):
+    with started(env, "up", when="Ctrl-C stops"):
+        assert "already running" in run(env, "up").stderr
+        assert healthy(f"http://127.0.0.1:{env['TUTORLOOP_MLFLOW_PORT']}/")
+        listening = [c for p in left_behind(env) for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+        assert {connection.laddr.ip.removeprefix("::ffff:") for connection in listening} == {"127.0.0.1"}
+        assert run(env, "simulate", "--students", "5").returncode == 0
+    until(lambda: not left_behind(env))
+    with started(env, "up", when="Ctrl-C stops") as up:
+        assert run(env, "simulate", "--students", "5").returncode == 0
+        status = json.loads(run(env, "status", "--json").stdout)
+        up.send_signal(signal.SIGINT)
+        assert up.wait(60) == 0
+    assert (status["healthy"], status["studies"]["demo"]["students"]) == (True, 10)
+    assert left_behind(env) == []
+
+
+def test_a_taken_port_names_its_setting(env):
+    with socket.create_server(("127.0.0.1", int(env["TUTORLOOP_KAFKA_PORT"]))):
+        assert "set TUTORLOOP_KAFKA_PORT" in run(env, "up").stderr
+
+
+def test_with_a_broker_set_no_kafka_is_started(env):
+    done = run(env | {"TUTORLOOP_BROKER": f"127.0.0.1:{free_port()}"}, "up")
+    assert "cannot reach Kafka" in done.stderr
+    assert "Apache Kafka" not in done.stdout
+
+
+def test_a_failed_or_altered_download_is_explained(tmp_path, monkeypatch):
+    def offline(*arguments, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(jars, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(jgo, "build", offline)
+    with pytest.raises(UserError, match=r"could not download Apache Kafka.*no route"):
+        jars.kafka_jars()
+    monkeypatch.setattr(jars, "_download", lambda folder: (folder / "HdrHistogram-2.2.2.jar").write_text("altered"))
+    with pytest.raises(UserError, match="pinned SHA-256"):
+        jars.kafka_jars()
