@@ -18,7 +18,7 @@ from registry.policy import WINDOW, Floats, Indices, Mask, Mode, Policy
 
 STORED_REPLIES = 16
 _RANDOM = Arm(policy="random")
-_PADDING = [[bytes(4 * len(NAMES))] * (WINDOW - depth) for depth in range(WINDOW + 1)]
+_PADDING = [[bytearray(4 * len(NAMES))] * (WINDOW - depth) for depth in range(WINDOW + 1)]
 _encode = json.Encoder().encode
 
 

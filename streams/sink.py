@@ -35,7 +35,8 @@ class Sink:
     async def run(self, stop: asyncio.Event) -> None:
         stored = Manifest.of(self._warehouse.batches.latest()).offsets
         self._offsets = {where: stored.get(self._name(where), 0) for where in self._ledgers}
-        announced, compacted = {}, time.monotonic()
+        announced: dict[TopicPartition, int] = {}
+        compacted = time.monotonic()
         kafka = self._cluster.kafka
         async with consumer(kafka, group_id=kafka.topic("sink"), max_partition_fetch_bytes=4 << 20) as reader:
             reader.assign(self._ledgers)

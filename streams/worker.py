@@ -11,7 +11,7 @@ import logging
 from collections.abc import AsyncIterable, Callable, Collection
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import faust
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
@@ -89,7 +89,7 @@ class Worker(ConsumerRebalanceListener):
             await self.on_partitions_assigned(())
             await asyncio.gather(*self._tasks)
 
-    async def _read(self, fetches: faust.ChannelT) -> None:
+    async def _read(self, fetches: Any) -> None:
         while True:
             try:
                 fetched = await self._consumer.getmany(timeout_ms=1000, max_records=FETCH_RECORDS)

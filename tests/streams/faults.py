@@ -180,8 +180,8 @@ class Trial:
         self.registry.set_alias("default", "champion", version)
 
     def faults(self):
-        named = "kill_worker kill_sink kill_trainer pause_worker_past_its_session join leave lose_broker lose_registry promote"
-        named += " promote_mismatched promote_corrupt fill_the_sinks_disk fill_a_brokers_disk"
+        named = "kill_worker kill_sink kill_trainer pause_worker_past_its_session join leave lose_broker lose_registry"
+        named += " promote promote_mismatched promote_corrupt fill_the_sinks_disk fill_a_brokers_disk"
         faults = {name: getattr(self, name) for name in named.split()}
         faults |= {f"kill_worker_after_step_{n}": partial(self.kill_worker_after_step, n) for n in range(1, 6)}
         faults |= {f"kill_trainer_after_step_{n}": partial(self.kill_trainer, n) for n in (1, 2)}

@@ -40,7 +40,8 @@ def started(env, *arguments, when):
         try:
             printed = ""
             while when not in printed:
-                assert (line := process.stdout.readline()), printed
+                line = process.stdout.readline()
+                assert line, printed
                 printed += line
             yield process
         finally:
