@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from tests.gateway.calls import OTHER_SECRET, RESEARCHER_SECRET, SECRET, start_gateway
@@ -7,12 +9,9 @@ from tests.site import Site
 @pytest.fixture(scope="package")
 def school(broker, tmp_path_factory):
     """A site with a worker and a sink. Tests keep apart by student."""
-    site = Site(broker, tmp_path_factory.mktemp("school"))
-    try:
+    with closing(Site(broker, tmp_path_factory.mktemp("school"))) as site:
         site.serve()
         yield site
-    finally:
-        site.close()
 
 
 @pytest.fixture(scope="package")
