@@ -21,7 +21,7 @@ REFIT_VARIANCE = 2 / np.pi
 """What cross-fitting adds: folds judge each other's models, so their luck is shared. For a greedy choice on a linear
 fit to pure noise, Stein's lemma puts the folds' covariance at this share of their variance."""
 LOSS_MEAN, LOSS_SD = 0.15, 0.25
-"""The prior for the share of a first-order gain that is lost in ways the model does not foresee."""
+"""The prior for the share of a first-order gain that is lost, unless the model itself foresees a greater loss."""
 LEAVERS_SD = 2.0
 """Students without an outcome may have done this much worse than those like them, in residual standard deviations."""
 QUANTILES = (np.arange(400) + 0.5) / 400
@@ -76,7 +76,7 @@ class Difference:
     def carry_over(self) -> tuple[float, float]:
         """The share of the first-order gain that is kept, and its standard deviation.
 
-        The second-order term measures the loss. Its noisy value on the outcomes revises a prior, which starts from
+        The second-order term measures the loss. Its noisy value on the outcomes revises a prior, which heeds
         its value on the model's own advantages.
         """
         rows, gain = self.log.rows, self.first_order[0]
@@ -86,7 +86,7 @@ class Difference:
         kept, variance = 1 - later * LOSS_MEAN, (later * LOSS_SD) ** 2
         if abs(foreseen[0]) > 2 * foreseen[1]:
             trust = 1 / (1 + (shift[1] / foreseen[0] / LOSS_SD) ** 2)
-            kept += trust * min(shift[0] / foreseen[0], 0)
+            kept = min(kept, 1 + trust * shift[0] / foreseen[0])
         second, error = self.mean(rows.surprise, self.finished, 2)
         step = variance * gain / ((variance * gain**2 + error**2) or 1)
         return kept + step * (second - (kept - 1) * gain), float(np.sqrt(max(variance * (1 - step * gain), 0)))
