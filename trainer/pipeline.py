@@ -64,7 +64,7 @@ def train(
 
     fit, evidence = Judge(registry, study, warehouse.home.key(), progress).fit(corpus, learner, own)
     notes += fit.report.notes
-    states = {level: decisions.state for level, decisions in corpus.levels.items()}
+    states = {str(level): decisions.state for level, decisions in corpus.levels.items()}
     fit.report.files[PROFILE_FILE] = write_profile(corpus.features, states)
     if fault := mismatch(fit.policy, study):
         notes.append(f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from features.errors import UserError, describe
 from features.study import Positive, Section, Share
@@ -16,6 +16,7 @@ Iterations = Annotated[int, Field(ge=1, le=10_000_000)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=2048)], ...], Field(min_length=1, max_length=8)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class GpSettings(Section):
@@ -60,9 +61,9 @@ class DqnSettings(Section):
 
 
 class GridSettings(Section):
-    network: Annotated[tuple[Architecture, ...], Field(min_length=1)] = ("fc", "lstm")
-    double: Annotated[tuple[bool, ...], Field(min_length=1)] = (False, True)
-    k: Annotated[tuple[Window, ...], Field(min_length=1)] = (1, 2, 3)
+    network: Annotated[tuple[Architecture, ...], Field(min_length=1), OneOrMore] = ("fc", "lstm")
+    double: Annotated[tuple[bool, ...], Field(min_length=1), OneOrMore] = (False, True)
+    k: Annotated[tuple[Window, ...], Field(min_length=1), OneOrMore] = (1, 2, 3)
     exploration: Share = 0.1
     """Of the policies that PDIS values. At 0, hardly a student's whole trajectory has any weight."""
 

@@ -98,9 +98,9 @@ def replayed(policy, source, level="problem", mode=None):
     return policy.replay(level, own.actions, own.state, own.episode, own.allowed, own.problem, mode)
 
 
-def hierarchical_corpus(students=400, seed=0):
+def hierarchical_corpus(students=400, *, gain_shows=False):
     """Problems a and b, and for a few students, c. Each has two steps. Eliciting helps in a, and telling in b."""
-    rng, problems, steps = np.random.default_rng(seed), [], []
+    rng, problems, steps = np.random.default_rng(0), [], []
     for student in range(students):
         so_far = 0.0
         for index, name in enumerate("abc" if student < 5 else "ab"):
@@ -110,7 +110,7 @@ def hierarchical_corpus(students=400, seed=0):
                 steps.append((student, [index, step, gain], action, name, len(problems)))
                 gain += (option == 2) * (1.0 if action == index else -0.5)
             problems.append((student, [index, 0, so_far], option, name, gain))
-            so_far += gain
+            so_far += gain * gain_shows
     episode, state, action, problem, gain = (np.array(column) for column in zip(*problems, strict=True))
     above = decisions(PROBLEM_ACTIONS, episode, state, action, at_the_end(episode, gain), problem=problem)
     outcome = np.bincount(episode, gain)

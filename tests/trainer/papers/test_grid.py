@@ -42,7 +42,7 @@ def test_the_grid_ranks_twelve_models_serves_the_first_and_draws_both_figures():
 
 
 def test_validation_students_move_no_weight_in_the_grid():
-    source, one_model = mdp_corpus(copies=2, delayed=True), small(THREE_MODELS | {"grid.k": [2]})
+    source, one_model = mdp_corpus(copies=2, delayed=True), small(THREE_MODELS | {"grid.k": 2})
     before = fit(source, one_model).report.curves
     source.outcome[choose_students(len(source), one_model)] += 50
     after = fit(source, one_model).report.curves

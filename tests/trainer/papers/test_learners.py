@@ -109,7 +109,8 @@ def test_a_rare_extreme_reward_is_critical_though_the_q_gap_test_is_off(rewards)
 
 @pytest.mark.parametrize(("rewards", "learner"), [("gp", "dqn"), ("infernet", "critical_dqn"), ("delayed", "dqn")])
 def test_the_hierarchy_learns_each_problems_steps_and_pools_the_rare_problem(rewards, learner):
-    source = corpora.hierarchical_corpus()
+    # A delayed reward reaches back only through states that show the gain. A reward model would credit those states.
+    source = corpora.hierarchical_corpus(gain_shows=rewards == "delayed")
     changes = {"rewards": rewards, "learner": learner, "per_problem": True, "dqn": {"iterations": 200, "batch": 400}}
     policy, steps = fit(source, small(changes)).policy, source.levels["step"]
     best_step, best_option = (replayed(policy, source, level, "full")[0].argmax(1) for level in ("step", "problem"))

@@ -98,10 +98,11 @@ def test_elbows_cut_off_the_tails():
 
 
 def test_delayed_rewards_of_unshown_decisions_are_kept():
-    level = decisions(PROBLEM_ACTIONS, [0, 0, 0, 1, 1, 2], np.eye(6), [0, 1, -1, -1, 0, -1], [1, 2, 4, 8, 16, 32])
-    tasks = {task.level: task for task in make_tasks(corpus(problem=level), small({"rewards": "delayed"}))}
-    assert tasks["problem"].inferred.reward.tolist() == [1, 6, 24]
-    assert tasks["problem"].actions == ("WE", "PS")
+    episode, action = [0, 0, 0, 1, 1, 2, 3], [0, 1, -1, -1, 0, -1, 0]
+    level = decisions(PROBLEM_ACTIONS, episode, np.eye(7), action, [1, 2, 4, 8, 16, 32, 64])
+    (learned,) = make_tasks(corpus(problem=level), small({"rewards": "delayed", "min_students": 5}))
+    assert learned.inferred.reward.tolist() == [1, 6, 24, 64]
+    assert learned.actions == ("WE", "PS")
 
 
 def test_a_level_that_few_students_met_is_left_unlearned():
