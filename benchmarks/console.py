@@ -1,4 +1,4 @@
-"""How long the console's pages and the report take on a large simulated class, and on one a tenth of its size."""
+"""The processor time of the console's pages and the report, on a large simulated class and on a tenth of it."""
 
 import asyncio
 import time
@@ -34,18 +34,18 @@ def _teach(settings: Settings, teacher: Teacher, seeds: range) -> None:
 
 async def _page_seconds(settings: Settings) -> dict[str, float]:
     async def load(page: str) -> float:
-        start = time.perf_counter()
+        start = time.process_time()
         await (await client.get(f"/{page}", raise_for_status=True)).read()
-        return time.perf_counter() - start
+        return time.process_time() - start
 
     async with TestClient(TestServer(application(settings))) as client:
         return {page.partition("?")[0] or "live": median([await load(page) for _ in range(3)]) for page in PAGES}
 
 
 def _measure(settings: Settings) -> dict[str, Any]:
-    home, start = settings.home, time.perf_counter()
+    home, start = settings.home, time.process_time()
     write_report(home, home.study("demo"), home.path / "report.html")
-    seconds = {"report": time.perf_counter() - start} | asyncio.run(_page_seconds(settings))
+    seconds = {"report": time.process_time() - start} | asyncio.run(_page_seconds(settings))
     with Warehouse(home).connect() as connection:
         [(events,)] = connection.execute("SELECT count(*) FROM stored.events").fetchall()
     return {"events": events, "seconds": seconds}

@@ -32,7 +32,7 @@ def store(home: Home, teacher: Teacher) -> None:
 
 
 def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]]:
-    """A challenger is promoted only on a `better` verdict. `share` is 0 for random teaching and 1 for mind reading."""
+    """A challenger is promoted unless it is `worse`. `share` is 0 for random teaching and 1 for mind reading."""
     registry, results, previous = Registry(f"sqlite:///{home.folder() / 'mlflow.db'}"), [], None
     for number in range(1, count + 1):
         study = home.study(create_study_file(home, f"semester-{number}", after=previous, simulated=True).stem)
@@ -44,7 +44,7 @@ def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]
         floor, ceiling = true_gain(yardstick), true_gain(yardstick, choice=mind_reading)
         gain = true_gain(yardstick, Teacher(yardstick.study, policies).send)
         version = train(Warehouse(home), registry, study).version
-        if (verdict := registry.tags(study.name, version)["verdict"]) == "better":
+        if (verdict := registry.tags(study.name, version)["verdict"]) != "worse":
             registry.set_alias(study.name, CHAMPION, version)
         observed = fmean(student.posttest - student.pretest for student in taught if student.posttest is not None)
         results.append(

@@ -74,6 +74,8 @@ def write_roster(cohort: Cohort, path: Path) -> None:
 
 
 async def run_live(settings: Settings, cohort: Cohort, think_s: float) -> list[Student]:
+    """A class that is slowed down for watching starts now, so that its students show as active."""
+    cohort = replace(cohort, start=datetime.now(UTC)) if think_s else cohort
     async with open_link(settings.kafka) as link:
         await link.deployed(cohort.study)
         with show_progress() as show:

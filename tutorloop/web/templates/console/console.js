@@ -3,6 +3,7 @@ const picker = document.querySelector("header select");
 picker.onchange = () => picker.form.submit();
 
 async function refresh() {
+  const started = performance.now();
   if (!document.hidden && getSelection().isCollapsed) {
     try {
       const response = await fetch(location.href);
@@ -12,6 +13,7 @@ async function refresh() {
       document.getElementById("offline")?.removeAttribute("hidden");
     }
   }
-  setTimeout(refresh, REFRESH_MS);
+  // On a large warehouse, wait longer: the page must not take a core from the workers.
+  setTimeout(refresh, Math.max(REFRESH_MS, 10 * (performance.now() - started)));
 }
 if (document.getElementById("offline")) setTimeout(refresh, REFRESH_MS);
