@@ -111,7 +111,7 @@ def _drift(
     finished = f"""SELECT student FROM episodes WHERE study = $study AND status IN ('complete', 'awaiting_outcome')
         AND student IN (SELECT student FROM stored.decisions
                         WHERE study = $study AND model = $model AND model_version = $version)
-        ORDER BY last_seen DESC LIMIT {DRIFT_STUDENTS}"""
+        ORDER BY hash(student) LIMIT {DRIFT_STUDENTS}"""
     parameters = {"study": study, "level": level, "model": model.name, "version": model.version}
     rows, state = _decisions(connection, model, finished, **parameters)
     if rows["student"].n_unique() < LEAST_DRIFT_STUDENTS:

@@ -9,6 +9,7 @@ async function refresh() {
       const response = await fetch(location.href);
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       document.querySelector("main").replaceWith(page.querySelector("main"));
+      if (picker !== document.activeElement) picker.replaceChildren(...page.querySelectorAll("header option"));
     } catch {
       document.getElementById("offline")?.removeAttribute("hidden");
     }
