@@ -6,7 +6,7 @@ topic, says from which event on it serves. So a replay after a crash switches at
 
 import asyncio
 import logging
-from contextlib import aclosing
+from typing import Self
 
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 from msgspec import Struct, msgpack
@@ -14,7 +14,7 @@ from msgspec import Struct, msgpack
 from features.study import Study
 from registry.deployment import Deployment, Served, mismatch
 from registry.policy import BrokenModel, Policy
-from streams.cluster import LAYOUT_KEY, POINTER_HEADER, read
+from streams.cluster import LAYOUT_KEY, POINTER_HEADER, consumer, read
 from streams.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -72,24 +72,51 @@ def pointer(record: ConsumerRecord) -> int | None:
 
 
 class Deployments:
-    """Loads deployments by offset, once for all of a worker's partitions."""
+    """Loads deployments by offset, once for all of a worker's partitions.
+
+    Its consumer waits at the end of the topic, so a new deployment has arrived by the time its pointer does.
+    """
 
     def __init__(self, kafka: KafkaSettings) -> None:
-        self._kafka = kafka
-        self._loading: dict[int, asyncio.Task[Deployment | None]] = {}
+        self._where, self._reader = TopicPartition(kafka.topic("deployments"), 0), consumer(kafka)
+        self._loaded: dict[int, Deployment | None] = {}
+        self._reading = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        await self._reader.start()
+        self._reader.assign([self._where])
+        self._reader.seek(self._where, await self._end())
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._reader.stop()
 
     async def at(self, offset: int) -> Deployment | None:
         """None if there is no deployment there that this worker can serve."""
-        if offset not in self._loading:
-            self._loading = dict(list(self._loading.items())[-31:]) | {offset: asyncio.create_task(self._load(offset))}
-        return await asyncio.shield(self._loading[offset])
+        async with self._reading:
+            if offset not in self._loaded:
+                if not (record := await self._read(offset)):
+                    return None
+                self._loaded = dict(list(self._loaded.items())[-31:]) | {offset: _unpack(record)}
+            return self._loaded[offset]
 
-    async def _load(self, offset: int) -> Deployment | None:
-        async with aclosing(read(self._kafka, TopicPartition(self._kafka.topic("deployments"), 0), offset)) as records:
-            async for record in records:
-                try:
-                    return msgpack.decode(record.value, type=Shipment).unpack()
-                except ValueError as error:
-                    log.error("deployment %d is refused: %s", offset, error)
-                break
+    async def _read(self, offset: int) -> ConsumerRecord | None:
+        if offset != await self._reader.position(self._where):
+            if offset >= await self._end():
+                return None
+            self._reader.seek(self._where, offset)
+        while not (fetched := await self._reader.getmany(timeout_ms=500, max_records=1)):
+            if offset >= await self._end():
+                return None
+        return fetched[self._where][0]
+
+    async def _end(self) -> int:
+        return (await self._reader.end_offsets([self._where]))[self._where]
+
+
+def _unpack(record: ConsumerRecord) -> Deployment | None:
+    try:
+        return msgpack.decode(record.value, type=Shipment).unpack()
+    except ValueError as error:
+        log.error("deployment %d is refused: %s", record.offset, error)
         return None

@@ -76,7 +76,7 @@ class Worker(ConsumerRebalanceListener):
         app.timer(1.0, name="announce")(partial(self._announce))
         gc.freeze()
         gc.set_threshold(100_000)  # events are many short-lived dicts, with no cycles to find
-        async with self._producer, self._consumer:
+        async with self._producer, self._deployments, self._consumer:
             await app.start()
             app.flow_control.resume()
             self._consumer.subscribe([self._events], listener=self)

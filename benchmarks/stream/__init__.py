@@ -4,11 +4,10 @@ import sys
 from typing import Any
 
 from benchmarks.stream.latency import fastest_rate, latencies
-from benchmarks.stream.rig import ENGINES, local_broker
+from benchmarks.stream.rig import ENGINES, Broker, Topics, local_broker
 from benchmarks.stream.throughput import throughputs
 
 SIZES = (1_000, 50_000)
-LATENCY_RATE = 2_000
 
 
 def run(
@@ -23,9 +22,22 @@ def run(
             result |= {"ratios": ratios, "events_per_s": rates}
             print(result, file=sys.stderr)
         if "latency" in parts:
-            result["latency_ms"] = {engine: latencies(broker, engine, LATENCY_RATE, seconds) for engine in chosen}
-            result["latency_ms"]["tutorloop_forwarded"] = latencies(broker, "tutorloop", LATENCY_RATE, seconds, "crc32")
+            result["latency_ms"] = _latencies(broker, chosen, seconds)
             print(result["latency_ms"], file=sys.stderr)
         if "rate" in parts:
-            result["highest_rate_with_p99_under_50_ms"] = {engine: fastest_rate(broker, engine) for engine in chosen}
+            fastest = {engine: fastest_rate(broker.topics().without_fsync(), engine) for engine in chosen}
+            result["highest_rate_with_p99_under_50_ms"] = fastest
     return result
+
+
+def _latencies(broker: Broker, engines: list[str], seconds: int) -> dict[str, dict[str, float]]:
+    def unflushed() -> Topics:
+        return broker.topics().without_fsync()
+
+    latencies(unflushed(), "tutorloop", 10, rate=10_000)  # so that no engine meets a broker still compiling itself
+    return {
+        **{engine: latencies(unflushed(), engine, seconds) for engine in engines},
+        "tutorloop_forwarded": latencies(unflushed(), "tutorloop", seconds, partitioner="crc32"),
+        "tutorloop_fsync": latencies(broker.topics(), "tutorloop", seconds),
+        "quix_fsync": latencies(broker.topics(), "quix", seconds),
+    }

@@ -1,15 +1,16 @@
 """Request to reply, on a schedule that does not wait for replies. A request's time starts when it was due."""
 
 import gc
-import threading
 import time
+from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
+from confluent_kafka import Producer
 from msgspec import Struct, json
 
 from benchmarks.stream import workload
-from benchmarks.stream.rig import Broker, Topics, require_running
+from benchmarks.stream.rig import Topics, require_running
 from tutorloop.stack.processes import Process
 
 STUDENTS = 1_000
@@ -30,7 +31,9 @@ class Classroom:
         self._answered: dict[int, float] = {}
         self._decode = json.Decoder(_Reply).decode
 
-    def measure(self, rate: int, seconds: float, patience_s: float = 5) -> np.ndarray:
+    def measure(
+        self, rate: int, seconds: float, patience_s: float = 5, halfway: Callable[[Producer], None] | None = None
+    ) -> np.ndarray:
         """Milliseconds for each request; infinite for one that got no reply."""
         batch, due = list(islice(self._events, int(rate * seconds))), {}
         gc.collect()
@@ -41,6 +44,8 @@ class Classroom:
             while (early := at - time.perf_counter()) > 0:
                 self._listen(early)
             self._tutor.produce(self._topic, event, key)
+            if halfway and place == len(batch) // 2:
+                halfway(self._tutor)
             if asks:
                 due[number] = at
                 self._listen(0)
@@ -50,6 +55,7 @@ class Classroom:
             for _ in range(100):
                 self._listen(0.001)
         gc.enable()
+        self._tutor.flush()
         return np.array([1000 * (self._answered.get(number, np.inf) - at) for number, at in due.items()])
 
     def _listen(self, wait_s: float) -> None:
@@ -66,22 +72,21 @@ def _warm(classroom: Classroom, process: Process) -> None:
     classroom.measure(1_000, 5)
 
 
-def latencies(broker: Broker, engine: str, rate: int, seconds: int, partitioner: str = "murmur2") -> dict[str, float]:
+def latencies(
+    topics: Topics, engine: str, seconds: int, rate: int = 2_000, partitioner: str = "murmur2"
+) -> dict[str, float]:
     """Only tutorloop also meets a promotion, half-way through."""
-    topics, ours = broker.topics(), engine == "tutorloop"
-    if ours:
+    if ours := engine == "tutorloop":
         topics.deploy(1)
     with topics.running(engine) as process:
         _warm(classroom := Classroom(topics, partitioner), process)
-        if ours:
-            threading.Timer(seconds / 2, topics.deploy, [2]).start()
-        waits = classroom.measure(rate, seconds)
+        waits = classroom.measure(rate, seconds, halfway=topics.promotion(2) if ours else None)
     return {"p50": _percentile(waits, 50), "p99": _percentile(waits, 99)}
 
 
-def fastest_rate(broker: Broker, engine: str) -> int:
+def fastest_rate(topics: Topics, engine: str) -> int:
     """The highest of `RATES` that holds, going up until two in a row fail."""
-    topics, best, failures = broker.topics(), 0, 0
+    best = failures = 0
     if engine == "tutorloop":
         topics.deploy(1)
     with topics.running(engine) as process:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import sys
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +12,13 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from msgspec import msgpack
 
 from benchmarks.stream import workload
-from streams.cluster import connect, producer
-from streams.deployments import Shipment, Shipped, point_to
+from streams.cluster import POINTER_HEADER, connect
+from streams.deployments import Shipment, Shipped
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import TUTORLOOP, Process, free_port, healthy
 from tutorloop.stack.supervisor import local_stack
@@ -51,19 +52,34 @@ class Topics:
     settings: Settings
 
     def deploy(self, version: int) -> None:
-        """What the sink does on a promotion."""
-        model = Shipped("default", version, workload.policy(version).to_bytes())
-        shipment, kafka = Shipment(workload.STUDY.model_dump_json(), {"champion": model}, {}), self.settings
+        tutor = self.tutor()
+        self.promotion(version)(tutor)
+        tutor.flush()
+        tutor.flush()  # the pointers, which the first one's delivery sends
 
-        async def ship() -> None:
-            async with producer(kafka) as writer:
-                sent = await writer.send_and_wait(kafka.topic("deployments"), msgpack.encode(shipment), b"default", 0)
-                await point_to(writer, kafka, sent.offset, kafka.partitions)
+    def promotion(self, version: int) -> Callable[[Producer], None]:
+        """What the sink sends on a promotion, ready to go through a producer that is busy with events."""
+        model, topic = Shipped("default", version, workload.policy(version).to_bytes()), self.settings.topic
+        shipment = msgpack.encode(Shipment(workload.STUDY.model_dump_json(), {"champion": model}, {}))
 
-        asyncio.run(ship())
+        def point(tutor: Producer, error: object, sent: Message) -> None:
+            for number in range(self.settings.partitions):
+                tutor.produce(topic("events"), b"", partition=number, headers={POINTER_HEADER: str(sent.offset())})
+
+        return lambda tutor: tutor.produce(
+            topic("deployments"), shipment, b"default", on_delivery=partial(point, tutor)
+        )
+
+    def without_fsync(self) -> "Topics":
+        """Events are acknowledged from memory, as on a cluster, where replicas keep them safe."""
+        never = ConfigEntry("flush.messages", str(2**63 - 1), incremental_operation=AlterConfigOpType.SET)
+        client = AdminClient({"bootstrap.servers": self.settings.broker})
+        topic = ConfigResource("topic", self.settings.topic("events"), incremental_configs=[never])
+        client.incremental_alter_configs([topic])[topic].result()
+        return self
 
     def tutor(self, partitioner: str = "murmur2", **settings: object) -> Producer:
-        basics = {"bootstrap.servers": self.settings.broker, "partitioner": PARTITIONERS[partitioner]}
+        basics = {"bootstrap.servers": self.settings.broker, "log_level": 0, "partitioner": PARTITIONERS[partitioner]}
         return Producer(basics | {"enable.idempotence": True, "socket.nagle.disable": True} | settings)
 
     def load(self, students: int, events: int, skip: int = 0) -> None:
@@ -78,7 +94,9 @@ class Topics:
         tutor.flush()
 
     def replies(self) -> Consumer:
-        reader = Consumer({"bootstrap.servers": self.settings.broker, "group.id": "-", "enable.auto.commit": False})
+        reader = Consumer(
+            {"bootstrap.servers": self.settings.broker, "group.id": "-", "log_level": 0, "enable.auto.commit": False}
+        )
         reader.assign(self._partitions("decisions"))
         return reader
 
