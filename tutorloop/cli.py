@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -14,25 +15,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
 )
-app.command("import")(data.import_logs)
-app.command()(data.sql)
-app.command()(data.export)
-app.command()(data.forget)
-app.command()(train.train)
-app.command()(evidence.evaluate)
-app.command()(evidence.promote)
-app.command()(evidence.rollback)
-for command in (live.demo, live.status, live.replay, services.up, services.worker, services.sink, services.trainer):
-    app.command()(command)
-app.command()(gateway.gateway)
-app.command()(simulate.simulate)
-app.command()(research.init)
-app.command()(research.power)
-app.command()(research.assign)
-app.command()(research.report)
-app.command()(research.explain)
-app.command()(research.console)
+COMMANDS: list[Callable[..., None]] = [
+    *(live.demo, services.up, live.status, simulate.simulate),
+    *(data.import_logs, live.replay, data.sql, data.export, data.forget),
+    *(train.train, evidence.evaluate, evidence.promote, evidence.rollback, research.explain),
+    *(research.init, research.power, research.assign, research.report),
+    *(services.worker, services.sink, gateway.gateway, services.trainer, research.console),
+]
+for command in COMMANDS:
+    app.command("import" if command is data.import_logs else None)(command)
 
 
 def main() -> None:
