@@ -16,12 +16,18 @@ WITH certain AS NOT MATERIALIZED (
 ), doubtful AS NOT MATERIALIZED (
     FROM stored.events WHERE seq IS NULL OR type IN ('score', 'enrol')
     QUALIFY row_number() OVER (PARTITION BY study, student, id ORDER BY source <> 'live', seq NULLS LAST) = 1
+), mixed AS (
+    SELECT DISTINCT study FROM stored.replayed
+), resent AS (
+    SELECT study, student, id FROM certain WHERE id IN (SELECT id FROM stored.events WHERE seq IS NULL)
 )
-SELECT *, false AS late FROM certain WHERE source = 'live'
+-- The first branch takes nearly every row, and reads no ids.
+SELECT *, false AS late FROM certain WHERE source = 'live' OR study NOT IN (FROM mixed)
 UNION ALL
-SELECT *, false FROM certain ANTI JOIN stored.replayed USING (study, student, id) WHERE source <> 'live'
+SELECT *, false FROM (FROM certain WHERE source <> 'live' AND study IN (FROM mixed))
+ANTI JOIN stored.replayed USING (study, student, id)
 UNION ALL
-SELECT *, seq IS NULL FROM doubtful ANTI JOIN certain USING (study, student, id);
+SELECT *, seq IS NULL FROM doubtful ANTI JOIN resent USING (study, student, id);
 
 CREATE VIEW stored.echoes AS
 SELECT study, student, decision AS id, action AS shown, chosen_by, propensity AS stated_propensity

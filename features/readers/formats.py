@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +25,7 @@ class Source:
     format: str
     kind: Kind
     read: Callable[[Report], Any]
+    table: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ def recognise_all(paths: Iterable[Path], options: Options) -> list[Source]:
         if not files:
             raise UserError(f"{path}: the folder holds no files")
         sources += [recognise(file, options) for file in files]
+    if tables := [source.table for source in sources if source.table]:
+        _check_named_columns(tables, options)
     return sources
 
 
@@ -110,17 +114,20 @@ def _find_table(path: Path, options: Options) -> Source | None:
 
 def _first_match(path: Path, options: Options, forms: Iterable[TableFormat]) -> Source | None:
     for table in candidate_tables(path, options):
+        present = set(map(key, table.header.names))
+        columns = {ours: theirs for ours, theirs in options.columns.items() if key(theirs) in present}
+        table.header = Header(table.header.names, replace(options, columns=columns))
         if form := next((form for form in forms if not _lacking(table, form)), None):
-            _check_named_columns(table)
-            return Source(path, form.name, form.kind, lambda report: form.read(table, report))  # noqa: B023
+            return Source(path, form.name, form.kind, partial(form.read, table), table)
     return None
 
 
-def _check_named_columns(table: Table) -> None:
-    present = set(map(key, table.header.names))
-    for name in filter(None, (*table.options.columns.values(), table.options.action_column)):
+def _check_named_columns(tables: list[Table], options: Options) -> None:
+    """An option may concern only one of several files, such as a log but not its gradebook."""
+    present = {key(name) for table in tables for name in table.header.names}
+    for name in filter(None, (*options.columns.values(), options.action_column)):
         if key(name) not in present:
-            raise UserError(f"{table.path}: no column is named {name!r}; it has {_listed(table)}")
+            raise UserError(f"{tables[0].path}: no column is named {name!r}; it has {_listed(tables[0])}")
 
 
 def _listed(table: Table) -> str:
@@ -134,7 +141,7 @@ def _why_unknown(path: Path, options: Options) -> str:
     if not pairs or any("\0" in name for name in tables[0].header.names):
         return f"{path}: not a table, JSON or tutor_message XML. If it is text in another encoding, give --encoding"
     table, form = max(pairs, key=lambda pair: (len(pair[1].needs) - len(_lacking(*pair)), -pair[0].header_line))
-    _check_named_columns(table)
+    _check_named_columns([table], replace(options, action_column=None))
     lacking = _lacking(table, form)
     if len(form.needs) - len(lacking) > 1:
         needed = f"As {form.name} it lacks {' and '.join(need.replace('|', ' or ') for need in lacking)}"

@@ -19,8 +19,8 @@ SUMMARY_ROWS = frozenset({"total", "totals", "grandtotal", "sum", "average", "me
 class Header:
     def __init__(self, cells: list[str], options: Options) -> None:
         self.names = [" ".join(cell.split()) for cell in cells]
-        mapped = {key(theirs): key(ours) for ours, theirs in options.columns.items()}
         spelled = [key(name) for name in self.names]
+        mapped = {key(theirs): key(ours) for ours, theirs in options.columns.items()}
         synonyms = {theirs: ours for theirs, ours in SYNONYMS.items() if ours not in spelled}
         own = [synonyms.get(name, name) for name in spelled]
         self.keys = [

@@ -79,6 +79,13 @@ def test_an_import_gives_the_features_of_its_events_sent_live(lab):
     assert not lab.load(tabbed(EXPORT), study="live").events
 
 
+def test_options_may_concern_only_one_of_the_files(lab):
+    log = tabbed([transaction(1, condition="WE"), transaction(2, "p2", condition="PS")])
+    files = (log, "Pupil,pretest,posttest\ns1,1,3\n", "student,posttest\ns2,1\n")
+    lab.load(*files, action_column="Condition Name", columns={"student": "Pupil"})
+    assert lab.sql("SELECT action, reward FROM transitions ORDER BY position") == [("WE", 0), ("PS", 2)]
+
+
 def test_a_failed_import_adds_nothing(lab):
     with pytest.raises(UserError, match="line 2: posttest is 'good'"):
         lab.load(tabbed(EXPORT), TABLE, "student,posttest\na,good\n")
