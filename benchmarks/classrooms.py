@@ -1,4 +1,4 @@
-"""The classrooms. The default learner was designed on `DEVELOPMENT` and `EVENTS`; `KEPT_ASIDE` shaped none of it."""
+"""The classrooms. The default learner was designed on `DEVELOPMENT` and `EVENTS` before it first met `KEPT_ASIDE`."""
 
 import numpy as np
 

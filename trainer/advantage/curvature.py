@@ -9,7 +9,8 @@ from registry.policy import Floats, Indices
 from trainer.episodes import Array
 
 CLIP_SD = 2.5
-HELD_OUT_Z = 2.0
+HELD_OUT_Z = 3.0
+"""High, because the folds share their luck and each contrast has two chances."""
 
 
 def curved_directions(factors: Floats, score: Array, fold: Indices) -> tuple[Array, Array]:
