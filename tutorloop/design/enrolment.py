@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from features.errors import UserError
 from features.queries import as_text
 from features.readers.source import Report
 from features.study import Study
 from streams.link import open_link
 from tutorloop.design.assignment import Assignment, assign, enrolment_events
 from tutorloop.design.roster import NOT_EXCLUDED
+from tutorloop.output import writing
 from tutorloop.report.power import Design
 from tutorloop.settings import Settings
 
@@ -53,8 +53,5 @@ def summary(study: Study, drawn: list[Assignment], found: Report) -> str:
 
 def write_arms(path: Path, drawn: list[Assignment]) -> None:
     rows = [map(as_text, (row.entry.student, *(row.place or ("", "")))) for row in drawn]
-    try:
-        with path.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("student", "arm", "stratum"), *rows])
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
+    with writing(path) as file:
+        csv.writer(file).writerows([("student", "arm", "stratum"), *rows])

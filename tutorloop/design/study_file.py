@@ -7,7 +7,8 @@ from pathlib import Path
 import tomlkit
 
 from features.errors import UserError
-from features.home import Home, write_atomically
+from features.home import Home
+from tutorloop.output import writing
 from tutorloop.simulation.curriculum import study_settings
 
 
@@ -22,10 +23,9 @@ def create_study_file(home: Home, name_or_file: str, *, after: str | None = None
         document.update({key: tutor[key] for key in ("simulated", "skills", "problems")})
         document.setdefault("constraints", {}).update(tutor["constraints"])
     document.update(name=name, salt=secrets.token_hex(16))
-    try:
-        write_atomically(path, tomlkit.dumps(document).encode())
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
+    text = tomlkit.dumps(document)
+    with writing(path) as file:
+        file.write(text)
     return path
 
 

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from math import ceil
 from pathlib import Path
 
-from features.errors import UserError
-from features.home import Home, write_atomically
+from features.home import Home
 from features.study import Study
 from features.warehouse import Warehouse
+from tutorloop.output import writing
 from tutorloop.report.analysis import Analysis
 from tutorloop.report.sample import read_sample
 from tutorloop.web import templates
@@ -27,8 +27,7 @@ def render(analysis: Analysis) -> str:
 
 def write_report(home: Home, study: Study, path: Path) -> Analysis:
     analysis = analyse(home, study)
-    try:
-        write_atomically(path, render(analysis).encode())
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
+    page = render(analysis)
+    with writing(path) as file:
+        file.write(page)
     return analysis

@@ -1,14 +1,11 @@
 """What `tutorloop simulate` does with a class: writes it to files, or teaches it through the stack."""
 
 import csv
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from statistics import fmean
-from typing import TextIO
 
 import tomlkit
 from msgspec import json
@@ -18,6 +15,7 @@ from features.home import Home, write_atomically
 from features.study import Study
 from features.warehouse import Warehouse
 from streams.link import open_link
+from tutorloop.output import writing
 from tutorloop.progress import show_progress
 from tutorloop.settings import Settings
 from tutorloop.simulation.cohort import LONGEST_DAYS, Cohort
@@ -51,23 +49,14 @@ def cohort_for(
     return replace(cohort, seed=seed, start=datetime.now(UTC) - days_ago if live else cohort.start)
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open("w", newline="", encoding="utf-8") as file:
-            yield file
-    except OSError as error:
-        raise UserError(f"{path}: cannot be written: {error.strerror}") from None
-
-
 def write_log(cohort: Cohort, path: Path) -> int:
-    with _writing(path) as file:
+    with writing(path) as file:
         return sum(file.write(json.encode(event).decode() + "\n") > 0 for event in log(cohort))
 
 
 def write_roster(cohort: Cohort, path: Path) -> None:
     students = (Student(cohort, number) for number in range(cohort.students))
-    with _writing(path) as file:
+    with writing(path) as file:
         writer = csv.writer(file)
         writer.writerow(("student", "class", "pretest", "consent", "excluded"))
         writer.writerows((student.name, student.class_id, student.pretest, "yes", "") for student in students)
