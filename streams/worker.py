@@ -61,6 +61,7 @@ class Worker(ConsumerRebalanceListener):
         self._deployments = Deployments(cluster.kafka)
         self._tenures: dict[TopicPartition, Tenure] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._fetched_to: dict[TopicPartition, int] = {}
         self._announced: dict[TopicPartition, int] = {}
         self._rebalancing = True
         self._generation = 0
@@ -99,6 +100,7 @@ class Worker(ConsumerRebalanceListener):
                 continue
             # Until an assignment has been sought to the checkpoints, the consumer reads from the group's offsets.
             if fetched and not self._rebalancing:
+                self._fetched_to |= {where: records[-1].offset + 1 for where, records in fetched.items()}
                 await fetches.put(Fetch(self._generation, fetched))
                 await asyncio.sleep(0)
 
@@ -149,7 +151,8 @@ class Worker(ConsumerRebalanceListener):
         """Read a partition from its position, or not at all while it is being restored."""
         if where in self._tenures and where in self._consumer.assignment():
             partition = self._tenures[where].partition
-            self._consumer.seek(where, partition.position.offset if partition else 0)
+            self._fetched_to[where] = partition.position.offset if partition else 0
+            self._consumer.seek(where, self._fetched_to[where])
             (self._consumer.resume if partition else self._consumer.pause)(where)
 
     async def _meet_lost_events(self, error: KafkaError) -> None:
@@ -166,8 +169,12 @@ class Worker(ConsumerRebalanceListener):
 
     async def _announce(self) -> None:
         """Copy the checkpoints' offsets to the consumer group. Only lag tools read them."""
-        serving = {where: tenure for where, tenure in self._tenures.items() if tenure.partition}
+        assigned = self._consumer.assignment()
+        serving = {where: tenure for where, tenure in self._tenures.items() if tenure.partition and where in assigned}
         offsets = {where: tenure.committed for where, tenure in serving.items()}
+        for where in serving:
+            if not self._rebalancing and offsets[where] == self._fetched_to[where]:
+                offsets[where] = await self._consumer.position(where)  # past a transactional tutor's markers
         metrics.STUDENTS.set(sum(tenure.partition.students for tenure in serving.values() if tenure.partition))
         metrics.LAG.set(sum(max((self._consumer.highwater(w) or 0) - offset, 0) for w, offset in offsets.items()))
         if offsets and offsets != self._announced:

@@ -8,6 +8,7 @@ import json
 import shutil
 import sys
 import tarfile
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -75,5 +76,6 @@ def write(target, folder):
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        write(sys.argv[1], Path(scratch))
+    archive_path = Path(sys.argv[1]).resolve()
+    with TemporaryDirectory() as scratch, chdir(scratch):  # MLflow notes the working directory in its store
+        write(archive_path, Path(scratch))

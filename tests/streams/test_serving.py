@@ -62,9 +62,8 @@ async def test_a_tutors_aborted_transaction_does_not_count(served):
             )
             await outcome()
     async with served.link() as link:
-        await link.ask([event("decision_request", study="txn")])
         await link.settled()
-    assert served.sql("SELECT hints FROM decisions WHERE study = 'txn'") == [(1,)]
+    assert served.sql("SELECT count(*) FROM events WHERE study = 'txn'") == [(1,)]
 
 
 async def test_promotions_and_a_rollback_reach_the_workers_and_sql(served):
