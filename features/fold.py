@@ -13,7 +13,7 @@ from features.curriculum import Curriculum
 from features.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of
 from features.identity import spell
 from features.records import Decision, Records
-from features.resends import holds, remember
+from features.resends import holds, is_late, remember
 from features.state import ENDED, SHOWN, WORKED, Student
 from features.study import Study
 
@@ -91,11 +91,11 @@ class Fold:
         if kind == "score" or kind == "enrol":
             # These come from gradebooks and rosters, whose times say nothing of the student's work.
             _enrol(student, event)
-            remember(student, event, fingerprint, student.newest_times[-1])
+            remember(student, event, fingerprint)
             return
         time = (event["time"] - _EPOCH).total_seconds()  # thrice as fast as .timestamp()
-        if time <= student.newest_times[0] and time < student.clock:
-            return  # older than the window, so it may be a resend: stored as late, and nothing moves
+        if is_late(student, time):
+            return  # it is stored as late, and nothing moves
         remember(student, event, fingerprint, time)
         seconds, curriculum = state.tick(student, event, time), self.curriculum(key[0])
         if kind in _WORK:

@@ -1,5 +1,7 @@
 """The window of a student's recent event ids, by which a resend is dropped."""
 
+from math import inf
+
 import numpy as np
 from numba import njit, types
 
@@ -21,10 +23,15 @@ def _holds(recent_ids: bytearray, fingerprint: int) -> bool:
 holds = _holds.compile((types.ByteArray(types.uint8, 1, "C"), types.uint64))
 
 
-def remember(student: Student, event: EventDict, fingerprint: int, time: float) -> None:
+def is_late(student: Student, time: float) -> bool:
+    """Whether an event could be a resend of one that has left the window. Events that all share one time are not."""
+    return time <= student.newest_times[0] and time < max(student.newest_times)
+
+
+def remember(student: Student, event: EventDict, fingerprint: int, time: float = -inf) -> None:
     """Number the event and add its id to the window.
 
-    `newest_times` holds the newest time among the ids that have left the window, then up to each block within it.
+    `newest_times` holds the newest time among the ids that have left the window, then that of each block within it.
     """
     event["seq"] = student.seq = seq = student.seq + 1
     student.recent_ids += fingerprint.to_bytes(8, "little")
@@ -32,5 +39,7 @@ def remember(student: Student, event: EventDict, fingerprint: int, time: float) 
     if time > times[-1]:
         times[-1] = time
     if not seq % BLOCK:
-        student.newest_times = [*times[1:], times[-1]]
+        # Capped by the blocks that stay, or one timestamp in the future would make all that follows late.
+        left = min(max(times[:2]), max(times[2:]))
+        student.newest_times = [left, *times[2:], -inf]
         del student.recent_ids[: -2 * BLOCK * 8]

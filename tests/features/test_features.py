@@ -140,6 +140,23 @@ def test_resends_within_the_window_are_dropped_and_older_ones_are_late():
     assert log.features()["steps_since_wrong"] == 300
 
 
+def test_a_resend_is_late_even_just_after_a_straggler_set_the_clock_back():
+    log = Log()
+    for number in range(191):
+        log.add("attempt", 10 * 86_400 if number == 100 else 1, correct=True)
+    log.add("attempt", correct=True, time=1.7e9)
+    log.fold.apply(validate(log.sent[30]))
+    assert log.features()["steps_since_wrong"] == 192
+
+
+@pytest.mark.parametrize("ahead_s", [7200, 1e9])
+def test_one_timestamp_in_the_future_makes_no_later_event_late(ahead_s):
+    log = Log().add("attempt", correct=True, time=1.7e9 + ahead_s)
+    for _ in range(400):
+        log.add("attempt", 1, correct=True)
+    assert log.features()["steps_since_wrong"] == 401
+
+
 def test_many_events_with_one_timestamp_all_count():
     log = Log()
     for _ in range(500):
