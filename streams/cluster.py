@@ -115,7 +115,7 @@ async def connect(kafka: KafkaSettings) -> Cluster:
 
 def _layout(record: ConsumerRecord, kafka: KafkaSettings) -> Layout:
     if record.key != LAYOUT_KEY:
-        raise UserError(f"the topic {record.topic} has lost its first record; it needs retention.ms=-1")
+        raise UserError(f"the topic {kafka.topic('deployments')} has lost its first record; it needs retention.ms=-1")
     layout = json.decode(record.value, type=Layout)
     if layout.format > FORMAT:
         raise UserError(f"the topics {kafka.topic('*')} are from a newer tutorloop (format {layout.format}); upgrade")

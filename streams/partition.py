@@ -19,7 +19,7 @@ from streams.cluster import FORWARD_HEADER, REFUSED_HEADER, home_partition
 from streams.deployments import pointer
 from streams.outbox import Outgoing
 
-LEDGER_EVENTS = 1000
+LEDGER_EVENTS = 250
 _pack, _unpack_student = msgpack.Encoder().encode, msgpack.Decoder(Student).decode
 
 

@@ -24,6 +24,7 @@ from streams import cluster as kafka
 from streams import metrics
 from streams.checkpoints import Checkpoints
 from streams.cluster import Cluster
+from streams.decoded_records import skip_record_copies
 from streams.deployments import Deployments, pointer
 from streams.outbox import Outbox
 from streams.partition import Output
@@ -32,7 +33,8 @@ from streams.tenure import Tenure
 
 SESSION_MS = 6000
 """The outage after a crash. It is the least that brokers allow by default."""
-FETCH_RECORDS = 4000
+FETCH_RECORDS = 500
+"""Few enough that the events, and the students whom they move, stay in the processor's cache."""
 log = logging.getLogger(__name__)
 
 
@@ -75,6 +77,7 @@ class Worker(ConsumerRebalanceListener):
         fetches = app.channel(maxsize=1)
         app.agent(fetches, name="teach")(self._teach)
         app.timer(1.0, name="announce")(partial(self._announce))
+        skip_record_copies()
         gc.freeze()
         gc.set_threshold(100_000)  # events are many short-lived dicts, with no cycles to find
         async with self._producer, self._deployments, self._consumer:

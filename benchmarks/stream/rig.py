@@ -20,7 +20,7 @@ from benchmarks.stream import workload
 from streams.cluster import POINTER_HEADER, connect
 from streams.deployments import Shipment, Shipped
 from tutorloop.settings import Settings
-from tutorloop.stack.processes import TUTORLOOP, Process, free_port, healthy
+from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, healthy
 from tutorloop.stack.supervisor import local_stack
 
 ENGINES = ("tutorloop", "bytewax", "quix", "faust")
@@ -132,6 +132,10 @@ class Topics:
             yield process
         finally:
             process.stop(grace_s=0)
+
+
+def listens(process: Process) -> bool:
+    return accepts(int(process.env["TUTORLOOP_HEALTH_PORT"]))
 
 
 def metric(process: Process, name: str) -> float:

@@ -1,10 +1,11 @@
 """Events a second through a backlog, read off the replies' timestamps."""
 
+import sys
 import time
 
 import numpy as np
 
-from benchmarks.stream.rig import Broker, Topics, metric, require_running
+from benchmarks.stream.rig import Broker, Topics, listens, metric, require_running
 from benchmarks.stream.workload import CYCLE
 from tutorloop.stack.processes import Process
 
@@ -24,6 +25,7 @@ def throughputs(broker: Broker, engines: list[str], students: int, events: int, 
         with topics.running(engine, shared) as process:
             wait_for_replies(topics, process, events // CYCLE, seconds)
         rates[engine] = _rate(topics)
+        print(f"{students:,} students: {engine} {rates[engine]:,.0f} events a second", file=sys.stderr)
         if engine == "tutorloop":
             rates["tutorloop_sink"] = _sink_rate(topics)
     return rates
@@ -49,14 +51,15 @@ def _rate(topics: Topics) -> float:
 
 
 def _sink_rate(topics: Topics) -> float:
-    """From the sink's first stored batch to its last, on the ledger that the worker left."""
-    seen: dict[float, float] = {}
+    """From when the sink listens until it has stored the ledger that the worker left."""
+    first_seen: dict[float, float] = {}
     with topics.running("sink") as sink:
-        sink.wait_until_ready()
-        while len(seen) < 2 or time.monotonic() < max(seen.values()) + 5:
+        while not listens(sink):
             require_running(sink)
-            seen.setdefault(metric(sink, 'tutorloop_stored_rows_total{table="events"}'), time.monotonic())
-            time.sleep(0.05)
-    # The last batch waits for more records that never come.
-    (first, start), *_, (last, end) = [(rows, at) for rows, at in seen.items() if rows][:-1]
-    return (last - first) / (end - start)
+            time.sleep(0.02)
+        start = time.monotonic()
+        while not any(first_seen) or time.monotonic() < max(first_seen.values()) + 10:
+            require_running(sink)
+            first_seen.setdefault(metric(sink, 'tutorloop_stored_rows_total{table="events"}'), time.monotonic())
+            time.sleep(0.1)
+    return max(first_seen) / (max(first_seen.values()) - start)
