@@ -1,18 +1,21 @@
 """A student's counters as one flat float32 buffer, laid out from the catalogue, with its compiled update.
 
 The buffer holds only the cells that some feature reads: first the fixed subjects, then a row for each
-skill and principle in the order the student met them. The layout is part of the checkpoint format.
+skill and principle in the order the student met them. A second buffer, of 64-bit numbers, holds where the current
+skill's and principle's rows begin, and then each row's key. The layouts are part of the checkpoint format.
 """
 
 from typing import get_args
 
 import numpy as np
 from numba import njit, types
+from xxhash import xxh3_64_intdigest
 
 from features.catalogue import FEATURES, SKILL_SLOTS, Formula
 from features.counters import (
     APPLY,
     COUNTERS,
+    DECISION,
     NEW_PRINCIPLE,
     OPENING,
     PRINCIPLE_STEP,
@@ -44,12 +47,28 @@ def _cells() -> list[Cell]:
 
 CELLS = _cells()
 _START = np.searchsorted([_SUBJECTS.index(cell.subject) for cell in CELLS], range(len(_SUBJECTS) + 1))
+_WIDTH = tuple(np.diff(_START).tolist())
 _CLOCK_AT = CELLS.index(_CLOCK)
 _PRINCIPLE_STEPS_AT = CELLS.index(_PRINCIPLE_STEPS) - int(_START[PRINCIPLE])
 
 FACT_AT = {cell.counter: index for index, cell in enumerate(CELLS) if cell.subject == "facts"}
 BLANK = np.array([np.nan if cell.subject == "facts" else 0 for cell in CELLS[: _START[SKILL]]], np.float32).tobytes()
-BLANK_ROW = {subject: bytes(4 * int(_START[subject + 1] - _START[subject])) for subject in (SKILL, PRINCIPLE)}
+NO_ROWS = bytes(16)
+
+
+def row_key(subject: int, name: str | None) -> int:
+    """A hash of a skill's or a principle's name, whose last bit tells which it is. Without a name, 0."""
+    return xxh3_64_intdigest(name.encode()) >> 3 << 2 | 2 | subject - SKILL if name else 0
+
+
+def row_keys(rows: bytearray) -> list[int]:
+    return memoryview(rows).cast("q")[2:].tolist()
+
+
+def add_row(buffer: bytearray, rows: bytearray, key: int) -> None:
+    subject = SKILL + key % 2
+    buffer += bytes(4 * _WIDTH[subject])
+    rows += key.to_bytes(8, "little")
 
 
 def _rule(cell: Cell) -> tuple[int, ...]:
@@ -80,6 +99,7 @@ _PLAN = np.array(
 )
 
 Floats = np.ndarray
+Indices = np.ndarray
 _BUFFER, _INT, _FLOAT = types.ByteArray(types.uint8, 1, "C"), types.int64, types.float64
 
 
@@ -93,27 +113,49 @@ def _bump(cells: Floats, subject: int, at: int, meaning: int, amounts: tuple[flo
             cells[cell] += amounts[_RULES[index, 1]]
 
 
+@njit(inline="always")
+def _row(index: Indices, key: int) -> int:
+    """Where the row begins: 0 for no key, and -1 if it has yet to be added."""
+    if not key:
+        return 0
+    at = _START[SKILL]
+    for row in range(2, len(index)):
+        if index[row] == key:
+            return at
+        at += _WIDTH[SKILL + index[row] % 2]
+    return -1
+
+
 @njit(cache=True)
 def _count(
     buffer: bytearray,
+    rows: bytearray,
     meaning: int,
     seconds: float,
     words: float,
     concepts: float,
     numbers: float,
-    skill_at: int,
-    principle_at: int,
+    skill: int,
+    principle: int,
     slot: int,
-) -> None:
-    """Move every counter that one event concerns. A row at 0 and a slot of -1 mean that the event has none."""
-    cells = np.frombuffer(buffer, np.float32)
+) -> int:
+    """Move every counter that one event concerns. A key of 0 and a slot of -1 mean that the event has none.
+
+    Returns 0; or, having moved nothing, the key of a row to add first.
+    """
+    cells, index = np.frombuffer(buffer, np.float32), np.frombuffer(rows, np.int64)
+    skill_at, principle_at = _row(index, skill), _row(index, principle)
+    if skill_at < 0 or principle_at < 0:
+        return skill if skill_at < 0 else principle
     # Marks are stored as the clock plus one, so that 0 can mean never.
     clock = cells[_CLOCK_AT] + (0.0 if meaning & SKILL_ONLY else seconds) + 1.0
     amounts = (1.0, seconds, words, concepts, numbers, clock)
     if skill_at:
         _bump(cells, SKILL, skill_at, meaning, amounts)
     if meaning & SKILL_ONLY:
-        return
+        return 0
+    if skill or principle:
+        index[0], index[1] = skill_at, principle_at
     if principle_at:
         if meaning & STEP:
             meaning |= PRINCIPLE_STEP if cells[principle_at + _PRINCIPLE_STEPS_AT] else PRINCIPLE_STEP | NEW_PRINCIPLE
@@ -129,6 +171,7 @@ def _count(
         if meaning & (SELECT | APPLY):
             subject += 1 if meaning & SELECT else 2
             _bump(cells, subject, _START[subject], meaning, amounts)
+    return 0
 
 
 @njit(inline="always")
@@ -144,20 +187,33 @@ def _close_row(cells: Floats, subject: int, at: int, span: int) -> None:
 
 @njit(cache=True)
 def _close(buffer: bytearray, rows: bytearray, span: int) -> None:
-    """End a session or a problem. `rows` holds SKILL or PRINCIPLE for each row after the fixed subjects."""
+    """End a session or a problem."""
     cells = np.frombuffer(buffer, np.float32)
     _close_row(cells, _ALL, 0, span)
     at = _START[SKILL]
-    for row in range(len(rows)):
-        subject = int(rows[row])
-        _close_row(cells, subject, at, span)
-        at += _START[subject + 1] - _START[subject]
+    for key in np.frombuffer(rows, np.int64)[2:]:
+        _close_row(cells, SKILL + key % 2, at, span)
+        at += _WIDTH[SKILL + key % 2]
 
 
 @njit(cache=True)
-def _read(buffer: bytearray, into: bytearray, skill_at: int, principle_at: int, at_step: int) -> None:
-    """Write the feature vector. Undefined is NaN."""
-    cells, vector = np.frombuffer(buffer, np.float32), np.frombuffer(into, np.float32)
+def _decide(buffer: bytearray, rows: bytearray, vector: bytearray, skill: int, principle: int, at_step: int) -> int:
+    """Write a decision's feature vector, then count the decision. Keys and the result are as for `_count`."""
+    cells, index = np.frombuffer(buffer, np.float32), np.frombuffer(rows, np.int64)
+    skill_at, principle_at = _row(index, skill), _row(index, principle)
+    if skill_at < 0 or principle_at < 0:
+        return skill if skill_at < 0 else principle
+    if skill or principle:
+        index[0], index[1] = skill_at, principle_at
+    _read(cells, np.frombuffer(vector, np.float32), index[0], index[1], at_step)
+    if index[0]:
+        _bump(cells, SKILL, index[0], DECISION, (1.0, 0.0, 0.0, 0.0, 0.0, cells[_CLOCK_AT] + 1.0))
+    return 0
+
+
+@njit(inline="always")
+def _read(cells: Floats, vector: Floats, skill_at: int, principle_at: int, at_step: int) -> None:
+    """Undefined is NaN."""
     for index in range(len(_PLAN)):
         formula, subject = _PLAN[index, 0], _PLAN[index, 1]
         row = skill_at if subject == SKILL else principle_at
@@ -173,6 +229,6 @@ def _read(buffer: bytearray, into: bytearray, skill_at: int, principle_at: int, 
 
 
 # `compile` returns the machine code's entry point, which skips numba's per-call type dispatch.
-count = _count.compile((_BUFFER, _INT, _FLOAT, _FLOAT, _FLOAT, _FLOAT, _INT, _INT, _INT))
+count = _count.compile((_BUFFER, _BUFFER, _INT, _FLOAT, _FLOAT, _FLOAT, _FLOAT, _INT, _INT, _INT))
 close = _close.compile((_BUFFER, _BUFFER, _INT))
-read = _read.compile((_BUFFER, _BUFFER, _INT, _INT, _INT))
+decide = _decide.compile((_BUFFER, _BUFFER, _BUFFER, _INT, _INT, _INT))

@@ -2,9 +2,12 @@
 
 from functools import lru_cache
 from math import nan
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from features.catalogue import SKILL_SLOTS
+from features.cells import PRINCIPLE, SKILL, row_key
 from features.events import EventDict, ProblemFacts
 from features.study import Problem, Skill, Study
 
@@ -12,8 +15,10 @@ _STATED = (*ProblemFacts.__annotations__, "skills")
 _UNLISTED_SKILL, _UNLISTED_PROBLEM = Skill(), Problem()
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True):
     principle: str | None
+    skill_key: int
+    principle_key: int
     slot: int
     """-1 for none."""
     difficulty: float
@@ -32,7 +37,13 @@ class Curriculum:
         listed = self.study.skills.get(skill or "", _UNLISTED_SKILL)
         principle = principle or listed.principle
         slot = self.study.slot_of(skill, principle)
-        return Place(principle, -1 if slot is None else slot, nan if listed.difficulty is None else listed.difficulty)
+        return Place(
+            principle=principle,
+            skill_key=row_key(SKILL, skill),
+            principle_key=row_key(PRINCIPLE, principle),
+            slot=-1 if slot is None else slot,
+            difficulty=nan if listed.difficulty is None else listed.difficulty,
+        )
 
     def _listed(self, problem: str | None) -> dict[str, Any]:
         """The study file's facts about a problem."""

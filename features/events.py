@@ -3,7 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic import (
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+)
+from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from features.errors import UserError, describe
@@ -20,7 +29,26 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 StudyName = Annotated[str, StringConstraints(pattern=STUDY_NAME)]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Number = Annotated[float, Field(ge=-1e9, le=1e9)]
-Time = Annotated[AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))]
+_LAST_TIME = datetime(2200, 1, 1, tzinfo=UTC)
+_MILLISECONDS_FROM = 2e10
+"""pydantic's own line between seconds and milliseconds."""
+_DATETIME = core_schema.datetime_schema(tz_constraint="aware", ge=datetime.fromtimestamp(0, UTC), lt=_LAST_TIME)
+# A number in JSON stays a number: making a datetime of it and back costs a tenth of all the work on an event.
+_JSON_TIME = core_schema.union_schema(
+    [
+        core_schema.float_schema(strict=True, ge=0, lt=_LAST_TIME.timestamp()),
+        core_schema.float_schema(strict=True, gt=_MILLISECONDS_FROM, lt=1000 * _LAST_TIME.timestamp()),
+        _DATETIME,
+    ],
+    mode="left_to_right",
+    custom_error_type="time",
+    custom_error_message="expected ISO 8601 with a timezone offset, or Unix seconds or milliseconds, from 1970 to 2199",
+)
+Time = Annotated[
+    float | datetime,
+    GetPydanticSchema(lambda *_: core_schema.json_or_python_schema(_JSON_TIME, _DATETIME)),
+    WithJsonSchema({"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number", "minimum": 0}]}),
+]
 Allowed = Annotated[list[Action], Field(min_length=1, max_length=5, description="Actions the tutor can show now.")]
 
 
@@ -191,6 +219,13 @@ def validate(event: dict[str, Any]) -> EventDict:
         return CONTRACT.validate_python(event)
     except ValidationError as error:
         raise InvalidEvent(describe(error, skip=1)) from None
+
+
+def unix_seconds(time: float | datetime) -> float:
+    """To the microsecond, as the warehouse stores it."""
+    if isinstance(time, float):
+        return (time * (1e3 if time > _MILLISECONDS_FROM else 1e6) + 0.5) // 1 / 1e6
+    return time.timestamp()
 
 
 def level_of(event: EventDict) -> Level:

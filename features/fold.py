@@ -1,8 +1,8 @@
 """Folds a log of events into student states. Live serving, import and the simulator all run this."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import lru_cache
+from math import nan
 from typing import Any
 
 from msgspec import Struct
@@ -10,19 +10,19 @@ from xxhash import xxh3_64_intdigest
 
 from features import state
 from features.curriculum import Curriculum
-from features.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of
+from features.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of, unix_seconds
 from features.identity import spell
 from features.records import Decision, Records
-from features.resends import holds, is_late, remember
+from features.resends import LATE, RESENT, admit
 from features.state import ENDED, SHOWN, WORKED, Student
 from features.study import Study
 
 Key = tuple[str, str]
 """Study and student."""
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _WORK = frozenset(("attempt", "hint", "tell"))
-_ROOMY = state.MAX_SKILLS - 257
+_ROOMY_BYTES = 8 * (state.MAX_SKILLS - 257)
+"""With no more rows than this, no one event can pass the limit."""
 
 
 class Question(Struct, gc=False):
@@ -71,32 +71,33 @@ class Fold:
         student = self.students.get(key)
         if student is None:
             key, student = self._find(key, event)
-        kind, fingerprint = event["type"], xxh3_64_intdigest(event["id"].encode())
-        if holds(student.recent_ids, fingerprint):
+        kind = event["type"]
+        if kind == "decision_request" or kind == "shown":
+            event["level"] = level_of(event)
+        elif kind == "forget":
+            self.changed[key] = self.students[key] = Student(consent=False, forgotten=True)
+            return
+        if len(student.rows) > _ROOMY_BYTES:
+            state.check_room(student, event)
+        event["time"] = time = unix_seconds(event["time"])
+        # Scores and rosters come from gradebooks, whose times say nothing of the student's work.
+        paperwork = kind == "score" or kind == "enrol"
+        seq = admit(student.window, xxh3_64_intdigest(event["id"].encode()), nan if paperwork else time)
+        if seq == RESENT:
             if kind == "decision_request" and self._answering:
                 self.retries.append((key, student, event["id"]))
             return
-        if kind == "decision_request" or kind == "shown":
-            event["level"] = level_of(event)
-        if len(student.rows) > _ROOMY:
-            state.check_room(student, event)
         self.changed[key] = student
-        if kind == "forget":
-            self.changed[key] = self.students[key] = Student(consent=False, forgotten=True)
-            return
         if not student.forgotten:
             self.records.events.append(event)
         if "class_id" in event:
             student.class_id = event["class_id"] or student.class_id
-        if kind == "score" or kind == "enrol":
-            # These come from gradebooks and rosters, whose times say nothing of the student's work.
+        if seq == LATE:
+            return  # it is stored, and nothing moves
+        event["seq"] = seq
+        if paperwork:
             _enrol(student, event)
-            remember(student, event, fingerprint)
             return
-        time = (event["time"] - _EPOCH).total_seconds()  # thrice as fast as .timestamp()
-        if is_late(student, time):
-            return  # it is stored as late, and nothing moves
-        remember(student, event, fingerprint, time)
         seconds, curriculum = state.tick(student, event, time), self.curriculum(key[0])
         if kind in _WORK:
             state.work(student, event, seconds, curriculum)
@@ -159,7 +160,7 @@ class Fold:
             study=key[0],
             student=key[1],
             id=event["id"],
-            seq=student.seq,
+            seq=event["seq"],
             time_us=round(time * 1e6),
             level=level,
             problem=student.problem,

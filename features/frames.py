@@ -55,10 +55,12 @@ def frames(packed: Packed, source: str) -> dict[str, pl.DataFrame]:
 
 
 def _events(lines: bytes) -> pl.DataFrame:
-    return pl.read_ndjson(lines, schema=SCHEMAS["events"] | {"time": pl.String(), "received": pl.Int64()}).with_columns(
+    return pl.read_ndjson(
+        lines, schema=SCHEMAS["events"] | {"time": pl.Float64(), "received": pl.Int64()}
+    ).with_columns(
         _RECEIVED,
         pl.col("study").fill_null(DEFAULT_STUDY),
-        pl.col("time").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", time_zone="UTC"),
+        (pl.col("time") * 1e6).round().cast(pl.Int64).cast(_TIME),
     )
 
 

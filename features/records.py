@@ -63,7 +63,7 @@ class Change(Struct, gc=False):
 
 class Records(Struct):
     events: list[EventDict] = []
-    """As validated, plus `seq`, the place in the student's log (none if late), and `received`, in Unix ms."""
+    """With `time` in Unix seconds, `received` in Unix ms, and `seq`, the place in the student's log (none if late)."""
     decisions: list[Decision] = []
     states: bytearray = field(default_factory=bytearray)
     """The decisions' float32 vectors, end to end."""

@@ -1,45 +1,45 @@
-"""The window of a student's recent event ids, by which a resend is dropped."""
+"""The window of a student's recent event ids, by which a resend is dropped.
+
+A window is one buffer of 64-bit numbers: how many events have counted, four times, and a ring of the ids' hashes.
+The first time is the newest among the blocks of ids that have begun to leave the ring. The others are the newest
+of each later block.
+"""
 
 from math import inf
+from struct import pack
 
 import numpy as np
 from numba import njit, types
 
-from features.events import EventDict
-from features.state import Student
-
 BLOCK = 64
-"""Ids leave the window a block at a time, so it holds a student's last 128 to 192."""
+RESENT, LATE = 0, -1
+_RING = 3 * BLOCK
+
+
+def empty_window(counted: int = 0) -> bytearray:
+    return bytearray(pack("q4d", counted, -inf, -inf, -inf, -inf) + bytes(8 * _RING))
 
 
 @njit(cache=True)
-def _holds(recent_ids: bytearray, fingerprint: int) -> bool:
-    found = False
-    for recent in np.frombuffer(recent_ids, np.uint64):
-        found |= recent == fingerprint
-    return found
-
-
-holds = _holds.compile((types.ByteArray(types.uint8, 1, "C"), types.uint64))
-
-
-def is_late(student: Student, time: float) -> bool:
-    """Whether an event could be a resend of one that has left the window. Events that all share one time are not."""
-    return time <= student.newest_times[0] and time < max(student.newest_times)
-
-
-def remember(student: Student, event: EventDict, fingerprint: int, time: float = -inf) -> None:
-    """Number the event and add its id to the window.
-
-    `newest_times` holds the newest time among the ids that have left the window, then that of each block within it.
-    """
-    event["seq"] = student.seq = seq = student.seq + 1
-    student.recent_ids += fingerprint.to_bytes(8, "little")
-    times = student.newest_times
-    if time > times[-1]:
-        times[-1] = time
-    if not seq % BLOCK:
+def _admit(window: bytearray, fingerprint: int, time: float) -> int:
+    """Add an event, and return its number, from 1; or else RESENT or LATE. One whose time is NaN is never late."""
+    counted, times = np.frombuffer(window, np.int64), np.frombuffer(window, np.float64)[1:5]
+    seq, ids, resent = counted[0], np.frombuffer(window, np.uint64)[5:], False
+    for at in range(min(seq, _RING)):
+        resent |= ids[at] == fingerprint
+    if resent:
+        return RESENT
+    # It could be a resend of an id that has left the ring. Events that all share one time are not.
+    if time <= times[0] and time < times.max():
+        return LATE
+    counted[0], ids[seq % _RING] = seq + 1, fingerprint
+    if time > times[3]:
+        times[3] = time
+    if not counted[0] % BLOCK:
         # Capped by the blocks that stay, or one timestamp in the future would make all that follows late.
-        left = min(max(times[:2]), max(times[2:]))
-        student.newest_times = [left, *times[2:], -inf]
-        del student.recent_ids[: -2 * BLOCK * 8]
+        times[0] = min(max(times[0], times[1]), max(times[2], times[3]))
+        times[1], times[2], times[3] = times[2], times[3], -inf
+    return counted[0]
+
+
+admit = _admit.compile((types.ByteArray(types.uint8, 1, "C"), types.uint64, types.float64))

@@ -12,6 +12,7 @@ from features.catalogue import NAMES
 from features.counters import ELICITING, PASSING, TELLING
 from features.curriculum import Curriculum, stated
 from features.events import EventDict, InvalidEvent
+from features.resends import empty_window
 
 SESSION_GAP_S = 1800.0
 MAX_WORKING_GAP_S = 600.0
@@ -36,11 +37,8 @@ class Student(Struct, array_like=True, gc=False):
     """Checkpoints store these fields by position: add new ones at the end, with a default."""
 
     cells: bytearray = field(default_factory=lambda: bytearray(cells.BLANK))
-    rows: bytearray = field(default_factory=bytearray)
-    skills: dict[str, int] = {}
-    principles: dict[str, int] = {}
-    skill_at: int = 0
-    principle_at: int = 0
+    rows: bytearray = field(default_factory=lambda: bytearray(cells.NO_ROWS))
+    window: bytearray = field(default_factory=empty_window)
 
     clock: float = -inf
     session: str | None = None
@@ -56,9 +54,6 @@ class Student(Struct, array_like=True, gc=False):
     difficulty_sum: float = 0.0
     difficulty_count: int = 0
 
-    seq: int = 0
-    recent_ids: bytearray = field(default_factory=bytearray)
-    newest_times: list[float] = field(default_factory=lambda: [-inf, -inf, -inf, -inf])
     history: dict[str, list[bytearray]] = {}
     """The last two decision vectors of each level."""
     unechoed: dict[str, str] = {}
@@ -93,7 +88,8 @@ def pass_time(student: Student, seconds: float) -> None:
     """Time before an event that is not on a step. In a worked example, it was spent reading."""
     if seconds:
         reading = student.shown_as == "WE" and student.stage != ENDED
-        cells.count(student.cells, PASSING | TELLING if reading else PASSING, seconds, 0, 0, 0, 0, 0, -1)
+        meaning = PASSING | TELLING if reading else PASSING
+        cells.count(student.cells, student.rows, meaning, seconds, 0.0, 0.0, 0.0, 0, 0, -1)
 
 
 def work(student: Student, event: EventDict, seconds: float, curriculum: Curriculum) -> None:
@@ -103,20 +99,23 @@ def work(student: Student, event: EventDict, seconds: float, curriculum: Curricu
         enter_problem(student, get("problem"), curriculum, anew_from=ENDED)
     meaning = _step_meaning(student, event) | _KINDS[get("step_kind")]
     student.stage = WORKED
-    words, concepts, numbers = get("words"), 0, 0
+    words, concepts, numbers = get("words"), 0.0, 0.0
     if words is None:
-        words = 0
+        words = 0.0
     else:
         meaning |= meanings.TEXT | (meanings.ELICITED_TEXT if meaning & ELICITING else 0)
         concepts, numbers = get("concepts") or 0, get("numbers") or 0
-    skills = get("skills")
-    skill_at, principle_at, slot = _focus(student, skills, get("principle"), curriculum)
-    cells.count(student.cells, meaning, seconds, words, concepts, numbers, skill_at, principle_at, slot)
+    skills, buffer, rows = get("skills"), student.cells, student.rows
+    place = curriculum.place(skills[0] if skills else None, get("principle"))
+    skill, principle, slot = place.skill_key, place.principle_key, place.slot
+    while lacking := cells.count(buffer, rows, meaning, seconds, words, concepts, numbers, skill, principle, slot):
+        cells.add_row(buffer, rows, lacking)
     if skills and len(skills) > 1:
-        for skill in dict.fromkeys(skills[1:]):
-            if skill != skills[0]:
-                at = student.skills.get(skill) or _add_row(student, cells.SKILL, student.skills, skill)
-                cells.count(student.cells, meaning | meanings.SKILL_ONLY, seconds, words, concepts, numbers, at, 0, -1)
+        meaning |= meanings.SKILL_ONLY
+        for name in list(dict.fromkeys(skills))[1:]:
+            skill = curriculum.place(name, None).skill_key
+            while cells.count(buffer, rows, meaning, seconds, words, concepts, numbers, skill, 0, -1):
+                cells.add_row(buffer, rows, skill)
 
 
 def _step_meaning(student: Student, event: EventDict) -> int:
@@ -148,36 +147,15 @@ def _step_meaning(student: Student, event: EventDict) -> int:
     return meaning
 
 
-def _focus(student: Student, skills: Any, principle: str | None, curriculum: Curriculum) -> tuple[int, int, int]:
-    """The rows and the slot of an event's main skill, which becomes the current one."""
-    if not skills and not principle:
-        return 0, 0, -1
-    skill = skills[0] if skills else None
-    principle, slot, _ = curriculum.place(skill, principle)
-    skill_at = principle_at = 0
-    if skill:
-        skill_at = student.skills.get(skill) or _add_row(student, cells.SKILL, student.skills, skill)
-    if principle:
-        principles = student.principles
-        principle_at = principles.get(principle) or _add_row(student, cells.PRINCIPLE, principles, principle)
-    student.skill_at, student.principle_at = skill_at, principle_at
-    return skill_at, principle_at, slot
-
-
-def _add_row(student: Student, subject: int, rows: dict[str, int], name: str) -> int:
-    rows[name] = len(student.cells) // 4
-    student.cells += cells.BLANK_ROW[subject]
-    student.rows.append(subject)
-    return rows[name]
-
-
 def check_room(student: Student, event: EventDict) -> None:
     """Refuse an event that would take a student past the limit on skills and principles."""
-    new = set(event.get("skills") or ()) - student.skills.keys()
-    if (principle := event.get("principle")) and principle not in student.principles:
-        new.add(principle)
-    if new and len(student.rows) + len(new) > MAX_SKILLS:
-        raise InvalidEvent(f"skills: a student can have {MAX_SKILLS:,} skills and principles; {min(new)!r} is one more")
+    named = [(cells.PRINCIPLE, event.get("principle")), *((cells.SKILL, skill) for skill in event.get("skills") or ())]
+    held = {0, *cells.row_keys(student.rows)}
+    new = {(name, subject) for subject, name in named if cells.row_key(subject, name) not in held}
+    if new and len(held) - 1 + len(new) > MAX_SKILLS:
+        raise InvalidEvent(
+            f"skills: a student can have {MAX_SKILLS:,} skills and principles; {min(new)[0]!r} is one more"
+        )
 
 
 def enter_problem(student: Student, name: str | None, curriculum: Curriculum, *, anew_from: int) -> None:
@@ -238,11 +216,11 @@ def _set_fact(student: Student, name: str, value: float) -> None:
 def decision_vector(student: Student, event: EventDict, at_step: bool, curriculum: Curriculum) -> bytearray:
     """The 142 features as float32 bytes, after which the decision is counted."""
     skills = event.get("skills") if at_step else student.facts.get("skills")
-    _focus(student, skills, event.get("principle"), curriculum)
+    place = curriculum.place(skills[0] if skills else None, event.get("principle"))
     if at_step:
-        _set_fact(student, "step_difficulty", curriculum.place(skills[0], None).difficulty if skills else nan)
+        _set_fact(student, "step_difficulty", place.difficulty)
         _set_fact(student, "step_selects", _SELECTS[event.get("step_kind")])
     vector = bytearray(4 * len(NAMES))
-    cells.read(student.cells, vector, student.skill_at, student.principle_at, at_step)
-    cells.count(student.cells, meanings.DECISION | meanings.SKILL_ONLY, 0.0, 0, 0, 0, student.skill_at, 0, -1)
+    while lacking := cells.decide(student.cells, student.rows, vector, place.skill_key, place.principle_key, at_step):
+        cells.add_row(student.cells, student.rows, lacking)
     return vector

@@ -16,11 +16,11 @@ STUDENTS_PER_S = 500
 
 
 class Tenure:
-    def __init__(self, checkpoints: Checkpoints, outbox: Outbox) -> None:
+    def __init__(self, checkpoints: Checkpoints, outbox: Outbox, committing: asyncio.Lock) -> None:
+        """A worker's tenures share `committing`, so that it holds only one checkpoint in memory at a time."""
         self.partition: Partition | None = None
         self.committed = 0
-        self._checkpoints, self._outbox = checkpoints, outbox
-        self._committing = asyncio.Lock()
+        self._checkpoints, self._outbox, self._committing = checkpoints, outbox, committing
         self._ending = asyncio.Event()
 
     async def run(self, deployments: Deployments, on_restored: Callable[[], None], phase: float) -> None:

@@ -43,6 +43,11 @@ class Fetch(NamedTuple):
     records: dict[TopicPartition, list[ConsumerRecord]]
 
 
+class _App(faust.App):
+    async def on_first_start(self) -> None:
+        """Faust would make folders for its tables in the working directory."""
+
+
 class Worker(ConsumerRebalanceListener):
     def __init__(
         self, cluster: Cluster, *, accept_lost_events: bool = False, after_step: Callable[[int], None] = lambda _: None
@@ -62,6 +67,7 @@ class Worker(ConsumerRebalanceListener):
         self._outbox = Outbox(self._producer)
         self._deployments = Deployments(cluster.kafka)
         self._tenures: dict[TopicPartition, Tenure] = {}
+        self._committing = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._fetched_to: dict[TopicPartition, int] = {}
         self._announced: dict[TopicPartition, int] = {}
@@ -72,7 +78,7 @@ class Worker(ConsumerRebalanceListener):
         return not self._rebalancing and all(tenure.partition for tenure in self._tenures.values())
 
     async def run(self, stop: asyncio.Event) -> None:
-        app = faust.App(self._cluster.kafka.topic("workers"), web_enabled=False, loop=asyncio.get_running_loop())
+        app = _App(self._cluster.kafka.topic("workers"), web_enabled=False, loop=asyncio.get_running_loop())
         app.boot_strategy = BootStrategy(app, enable_kafka=False, enable_web=False, enable_sensors=False)
         fetches = app.channel(maxsize=1)
         app.agent(fetches, name="teach")(self._teach)
@@ -144,7 +150,7 @@ class Worker(ConsumerRebalanceListener):
             log.info("serving partitions %s", sorted(where.partition for where in assigned))
 
     def _begin_tenure(self, where: TopicPartition) -> None:
-        tenure = Tenure(Checkpoints(self._cluster, where.partition, self._after_step), self._outbox)
+        tenure = Tenure(Checkpoints(self._cluster, where.partition, self._after_step), self._outbox, self._committing)
         phase = where.partition / self._cluster.layout.partitions % 1
         self._tenures[where], task = tenure, vital(tenure.run(self._deployments, partial(self._seek, where), phase))
         self._tasks.add(task)

@@ -1,7 +1,6 @@
 """What `tutorloop status` finds: the services, what they serve, and whether the data will be trainable."""
 
 import asyncio
-from typing import Any
 
 import duckdb
 
@@ -12,11 +11,10 @@ from streams.cluster import connect
 from streams.deployments import latest_shipments
 from streams.lag import lag
 from streams.settings import KafkaSettings
+from tutorloop.rows import Record, records
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import healthy
 from tutorloop.stack.record import running_stack
-
-Row = dict[str, Any]
 
 # A student's newest decision may simply not have been shown yet.
 _DECISIONS = """
@@ -39,7 +37,7 @@ SELECT reason, count(*) AS events, strftime(max(time), '%Y-%m-%d %H:%M:%S UTC') 
 FROM rejects WHERE time > now() - INTERVAL 1 DAY GROUP BY reason ORDER BY max(time) DESC LIMIT 5"""
 
 
-def find_status(settings: Settings) -> Row:
+def find_status(settings: Settings) -> Record:
     stack = running_stack(settings.home)
     services = {name: healthy(url) for name, url in stack.health.items()} if stack else {}
     try:
@@ -54,11 +52,11 @@ def find_status(settings: Settings) -> Row:
             "pages": stack.pages if stack else {},
             "kafka": kafka,
             "studies": _studies(connection),
-            "rejects": _rows(connection, _REJECTS),
+            "rejects": records(connection, _REJECTS),
         }
 
 
-async def _kafka(kafka: KafkaSettings) -> Row:
+async def _kafka(kafka: KafkaSettings) -> Record:
     cluster = await connect(kafka)
     workers, sink, shipments = await asyncio.gather(
         lag(cluster, "workers"), lag(cluster, "sink"), latest_shipments(kafka)
@@ -74,24 +72,19 @@ async def _kafka(kafka: KafkaSettings) -> Row:
     return {"broker": kafka.broker, "workers": workers.members, **lags, "serving": serving}
 
 
-def _studies(connection: duckdb.DuckDBPyConnection) -> dict[str, Row]:
+def _studies(connection: duckdb.DuckDBPyConnection) -> dict[str, Record]:
     blank = {"decisions": 0, "overridden": 0, "never_echoed": 0, "late_events": 0, "unfilled_features": []}
-    studies = {row.pop("study"): blank | row for row in _rows(connection, _STUDENTS)}
+    studies = {row.pop("study"): blank | row for row in records(connection, _STUDENTS)}
     unfilled = [
         {"study": row["study"], "unfilled_features": [name for name in NAMES if not row[name]]}
-        for row in _rows(connection, _FILLED)
+        for row in records(connection, _FILLED)
     ]
-    for row in [*_rows(connection, _DECISIONS), *_rows(connection, _LATE), *unfilled]:
+    for row in [*records(connection, _DECISIONS), *records(connection, _LATE), *unfilled]:
         studies.get(row.pop("study"), {}).update(row)
     return studies
 
 
-def _rows(connection: duckdb.DuckDBPyConnection, query: str) -> list[Row]:
-    result = connection.execute(query)
-    return [dict(zip((column[0] for column in result.description), row, strict=True)) for row in result.fetchall()]
-
-
-def status_text(status: Row) -> str:
+def status_text(status: Record) -> str:
     kafka = status["kafka"]
     lines = [f"Home      {status['home']}"]
     if "error" in kafka:
@@ -114,13 +107,13 @@ def status_text(status: Row) -> str:
     return "\n".join(lines)
 
 
-def _serving_lines(serving: Row) -> list[str]:
+def _serving_lines(serving: Record) -> list[str]:
     lines = [f"  Serves {model} as {alias}." for alias, model in serving["models"].items()]
     refusals = [f"  ! The {alias} is refused: {reason}" for alias, reason in serving["refused"].items()]
     return (lines or ["  Serves no model, so it explores at random."]) + refusals
 
 
-def _data_lines(study: Row) -> list[str]:
+def _data_lines(study: Record) -> list[str]:
     episodes = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in study["episodes"].items())
     unfilled = study["unfilled_features"]
     findings = [

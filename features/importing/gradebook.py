@@ -13,6 +13,7 @@ from features.importing.summary import FORGOTTEN
 from features.privacy import Veil
 from features.readers.cells import loosely
 from features.readers.formats import Source
+from features.resends import empty_window
 from features.state import Student
 
 
@@ -44,7 +45,9 @@ class GradebookImport:
                     UNION ALL SELECT student, arm, NULL, NULL FROM events WHERE study = ? AND type = 'enrol'"""
         self._standing = set(connection.execute(latest, [study, study]).fetchall())
         self._graded: set[str] = set()
-        self._fold = Fold(home.study, first_seen=lambda key: Student(seq=self._last_seq.get(key[1], 0)))
+        self._fold = Fold(
+            home.study, first_seen=lambda key: Student(window=empty_window(self._last_seq.get(key[1], 0)))
+        )
 
     def add(self, source: Source) -> None:
         summary = self._draft.summary

@@ -32,8 +32,4 @@ def ref(name: str) -> Schema:
 def _events(template: str) -> Schema:
     schema = CONTRACT.json_schema(ref_template=template.format(name="{model}"))
     del schema["discriminator"]  # OpenAPI's own keyword, which AsyncAPI defines otherwise; `type` is a constant anyway
-    for definition in schema["$defs"].values():
-        # pydantic describes a time as text alone, though it also reads numbers.
-        time = definition["properties"]["time"]
-        time["anyOf"] = [{"type": time.pop("type"), "format": time.pop("format")}, {"type": "number", "minimum": 0}]
     return {"title": "tutorloop event", **schema}

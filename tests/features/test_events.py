@@ -1,10 +1,11 @@
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from features.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, validate
+from features.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, unix_seconds, validate
 from features.frames import frames
 from features.study import Study
 from registry.teacher import Teacher
@@ -14,13 +15,27 @@ ATTEMPT = {"id": "1", "student": "ann", "time": "2027-01-02T10:00:00Z", "type": 
 
 @pytest.mark.parametrize("time", ["2027-01-02T11:00:00+01:00", 1798884000, 1798884000000, "2027-01-02 10:00:00z"])
 def test_each_spelling_of_a_time_is_the_same_instant(time):
-    assert parse(json.dumps(ATTEMPT | {"time": time}).encode())["time"].timestamp() == 1798884000
+    assert unix_seconds(parse(json.dumps(ATTEMPT | {"time": time}).encode())["time"]) == 1798884000
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.floats(-10, 8e9) | st.floats(7e9, 3e10) | st.integers(0, 8 * 10**12))
+def test_a_number_means_the_same_in_json_as_in_python(time):
+    def instant(read, event):
+        with suppress(InvalidEvent):
+            return unix_seconds(read(event)["time"])
+        return -1
+
+    event = ATTEMPT | {"time": time}
+    assert instant(parse, json.dumps(event).encode()) == pytest.approx(instant(validate, event), rel=0, abs=2e-6)
 
 
 @pytest.mark.parametrize(
     ("raw", "reason"),
     [
         (json.dumps(ATTEMPT | {"time": "2027-01-02T10:00:00"}), "time: .*timezone"),
+        (json.dumps(ATTEMPT | {"time": 1e10}), "time: .*from 1970 to 2199"),
+        (json.dumps(ATTEMPT | {"time": True}), "time: expected"),
         (json.dumps(ATTEMPT | {"correct": "RIGHT"}), "correct: "),
         (json.dumps(ATTEMPT | {"student": " "}), "student: "),
         (json.dumps(ATTEMPT | {"student": "\ud800"}), "JSON"),

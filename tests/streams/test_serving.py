@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from itertools import count
+from pathlib import Path
 
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
@@ -26,6 +27,10 @@ def event(kind, student="ann", **fields):
 
 def liking(action, features=NAMES):
     return constant_policy(features, {"problem": {name: float(name == action) for name in ("WE", "PS", "FWE")}})
+
+
+def test_a_worker_leaves_nothing_in_its_working_directory(served):
+    assert not list(Path().glob(f"{served.kafka.topic_prefix}*"))
 
 
 async def test_the_fifth_of_nine_events_is_bad(served):
