@@ -157,9 +157,17 @@ class Registry:
         while past[-1:] == [current]:
             past.pop()
         if not past:
-            raise RegistryError(f"{name} has had no earlier {alias} to go back to; promote the version that you want")
+            raise RegistryError(
+                f"{name} has had no earlier {alias} to go back to; promote the version that you want,"
+                " or teach as before the first promotion with `tutorloop rollback --all`"
+            )
         self._move(name, alias, past)
         return past[-1]
+
+    def clear_alias(self, name: str, alias: str) -> None:
+        with self._calling(f"remove the {alias} of {name}"):
+            self.client.delete_registered_model_alias(name, alias)
+        self._store_history(name, alias, [])
 
     def _move(self, name: str, alias: str, past: list[int]) -> None:
         with self._calling(f"make {name} version {past[-1]} the {alias}"):

@@ -14,8 +14,9 @@ from features.errors import UserError
 MISSING = frozenset({"", ".", "-", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null"})
 DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _MILLISECONDS_AFTER_COLON = re.compile(r"(\d:\d\d:\d\d):(\d{3})")
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+POINT_AND_THREE = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(?:(?:[ ']\d{3})+(?:[.,]\d+)?|(?:,\d{3})+\.\d+)")
 """1 234 and 1,234.5. Not 1.234,5: a file that has it would also have 2.500, which would pass for two and a half."""
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
@@ -53,7 +54,7 @@ def parse_number(text: str, *, decimal_comma: bool = False) -> float:
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     if _GROUPED.fullmatch(text):
         text, decimal_comma = re.sub(r"[ ']|,(?=.*\.)", "", text), True
-    if "," in text and _DECIMAL_COMMA.fullmatch(text):
+    if "," in text and DECIMAL_COMMA.fullmatch(text):
         if _THOUSANDS.fullmatch(text) and not decimal_comma:
             raise ValueError("the comma may mark decimals or thousands; write it with a point or without the comma")
         text = text.replace(",", ".")

@@ -127,6 +127,8 @@ def _numbers(batch: pl.DataFrame, at: int, table: Table, report: Report) -> pl.S
     cells = batch[str(at)]
     values = cells.cast(pl.Float64, strict=False).fill_nan(None)
     odd = (values.abs() > 1e38).fill_null(cells.is_not_null() & (cells.cast(pl.String) != ""))
+    if table.has_decimal_commas:
+        odd |= cells.str.contains(".", literal=True)
     if not odd.any():
         return values
     texts = cells.filter(odd).cast(pl.String)

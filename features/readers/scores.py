@@ -8,7 +8,7 @@ from typing import Any
 from features.errors import UserError
 from features.events import EventDict
 from features.identity import spell
-from features.readers.cells import key, loosely, parse_number, quoted
+from features.readers.cells import key, loosely, quoted
 from features.readers.sequence import make_event
 from features.readers.source import Report, Skip, digest
 from features.readers.table import Row, Table
@@ -69,11 +69,10 @@ def parse_grade(text: str, table: Table) -> Grade | None:
     if key(text) in _NO_GRADE and not text.startswith("#"):
         return None
     score, _, full = re.sub(r"\s*%$", "/100", text).partition("/")
-    comma = table.separator == ";"
-    points = parse_number(score.strip(), decimal_comma=comma)
+    points = table.number(score.strip())
     if text.endswith("%"):
         return points / 100, 1
-    return points, parse_number(full.strip(), decimal_comma=comma) if full else None
+    return points, table.number(full.strip()) if full else None
 
 
 def _tests(table: Table, report: Report) -> list[str]:

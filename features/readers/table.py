@@ -3,11 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from features.errors import UserError
-from features.readers.cells import DAY_AND_MONTH, clean, key, parse_number, parse_time, quoted, zone
+from features.readers.cells import (
+    DAY_AND_MONTH,
+    DECIMAL_COMMA,
+    POINT_AND_THREE,
+    clean,
+    key,
+    parse_number,
+    parse_time,
+    quoted,
+    zone,
+)
 from features.readers.grids import Delimited, Grid, Parquet
 from features.readers.source import Options, Report, Skip
 
@@ -91,6 +102,17 @@ class Table:
                 raise UserError(f"{doubt}; say which with --dates dmy or --dates mdy")
             report.note(f"{doubt}; it was read month first, as this format writes it (else use --dates dmy)")
 
+    def number(self, text: str) -> float:
+        if POINT_AND_THREE.fullmatch(text) and self.has_decimal_commas:
+            raise ValueError("the file has decimal commas, so this point may mark thousands; write it without a point")
+        return parse_number(text, decimal_comma=self.separator == ";")
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        """As a spreadsheet saves it in a locale that also groups thousands with a point."""
+        cells = (cell for row in islice(self.rows(), 1000) for cell in row.cells)
+        return self.separator == ";" and any(DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
+
     @cached_property
     def actions(self) -> Mapping[str, str]:
         return {key(value): action for value, action in self.options.actions.items()}
@@ -140,7 +162,7 @@ class Row:
             raise self.wrong(column, error) from None
 
     def number(self, column: str) -> float | None:
-        return self.parsed(column, lambda text: parse_number(text, decimal_comma=self.table.separator == ";"))
+        return self.parsed(column, self.table.number)
 
     def count(self, column: str, limit: int = 10_000) -> int | None:
         number = self.number(column)

@@ -130,6 +130,13 @@ def test_a_decision_table_is_ordered_by_step_and_a_missing_outcome_is_not_zero(l
     assert lab.sql("SELECT features FROM imports") == [(["x"],)]
 
 
+def test_a_point_among_decimal_commas_is_not_guessed_at(lab):
+    with pytest.raises(UserError, match=r"line 3: x is '25\.390'; the file has decimal commas"):
+        lab.load("student;action;reward;x\na;WE;0;0,5\na;PS;1;25.390\n")
+    lab.load("student;action;reward;x\na;WE;0;0.5\na;PS;1;25.125\n")
+    assert lab.sql("SELECT max(x) FROM transitions") == [(25.125,)]
+
+
 def test_the_labs_state_is_the_row_before_its_action(lab):
     rows = ["a,1.1,9,WE,0,1,48", "a,1.2,9,PS,5,1,0", "b,1.1,9,PS,0,2,0", "b,1.2,9,PS,7,2,0"]
     lab.load("student,currProb,session,priorTutorAction,reward,Level,TotalWETime\n" + "\n".join(rows))

@@ -92,8 +92,9 @@ def test_any_table_reads_through_a_mapping(lab):
         ('{"student": "a"}\n', {}, "no line is a valid event"),
         ('[{"actor": {}, "verb": ', {}, "not valid JSON"),
         ("student,action,reward\na,WE,1\n", {}, "holds no events"),
+        ("student;pretest;posttest\na;7,5;1.250\n", {}, "line 2: posttest is '1.250'; the file has decimal commas"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_file_that_cannot_be_read_says_why(lab, content, options, message):
     with pytest.raises(UserError, match=message):

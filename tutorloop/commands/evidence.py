@@ -68,12 +68,21 @@ def promote(
         print(f"Workers cannot serve it, and keep what they have: {fault}. It loads as an MLflow pyfunc.")
 
 
-def rollback(study: StudyOption = "default") -> None:
+def rollback(
+    study: StudyOption = "default",
+    every: Annotated[bool, typer.Option("--all", help="Undo every promotion, so that no version serves.")] = False,
+) -> None:
     """Make the previous champion the champion again. Each call goes one further back."""
     from registry.deployment import CHAMPION
 
     _, chosen, registry = _open(study)
-    print(f"{chosen.name} version {registry.roll_back(chosen.name, CHAMPION)} is the champion again.")
+    if not every:
+        print(f"{chosen.name} version {registry.roll_back(chosen.name, CHAMPION)} is the champion again.")
+        return
+    if registry.version_of(chosen.name, CHAMPION):
+        registry.clear_alias(chosen.name, CHAMPION)
+    inherited = "by the champion of a study in its train_on, or else " * bool(chosen.train_on)
+    print(f"{chosen.name} has no champion, so it is taught {inherited}at random.")
 
 
 def _open(study: str) -> tuple["Home", "Study", "Registry"]:

@@ -1,5 +1,7 @@
 """What a worker answers is what the trainer's own torch network says of the same log."""
 
+import signal
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from features.home import Home
 from features.state import Student
 from features.warehouse import Warehouse
 from registry.policy import Policy
+from registry.store import Registry
 from registry.teacher import Teacher
 from tests.trainer.papers.corpora import small
 from trainer.loading import load_corpus
@@ -19,7 +22,7 @@ from trainer.papers.qlearning import Trained
 from trainer.papers.samples import make_samples
 from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.curriculum import simulated_study
-from tutorloop.simulation.drivers import teach
+from tutorloop.simulation.drivers import Room, teach
 
 JU = {"recipe": "ju", "min_problem_students": 20, "infernet.max_epochs": 3}
 
@@ -57,6 +60,19 @@ def torch_q(job, trained, samples):
     return job.architecture(weights, windows).numpy() * unit + offset
 
 
+@pytest.fixture
+def origin(monkeypatch):
+    """The job and the torch weights behind each exported network."""
+    origin, export = {}, Trained.network
+
+    def remember(trained, job):
+        origin[network := export(trained, job)] = job, trained
+        return network
+
+    monkeypatch.setattr(Trained, "network", remember)
+    return origin
+
+
 @pytest.mark.parametrize(
     ("changes", "mode"),
     [
@@ -66,20 +82,38 @@ def torch_q(job, trained, samples):
         (JU, "full"),
     ],
 )
-def test_served_q_values_equal_the_trainers(changes, mode, corpus, tmp_path, monkeypatch):
-    origin, export = {}, Trained.network
-
-    def remember(trained, job):
-        origin[network := export(trained, job)] = job, trained
-        return network
-
-    monkeypatch.setattr(Trained, "network", remember)
+def test_served_q_values_equal_the_trainers(changes, mode, corpus, origin, tmp_path):
     policy = fit(corpus, small(changes | {"dqn.iterations": 10})).policy
     study = simulated_study(arms={"main": {"mode": mode}}, serving={"exploration": 0})
-    warehouse = teach_with_restarts(policy, study, tmp_path)
+    assert 0 < len(policy.levels["step"].by_problem) < 11 or "recipe" not in changes
+    assert_served_as_trained(teach_with_restarts(policy, study, tmp_path), study, policy, origin, mode)
+
+
+async def test_so_do_a_real_workers_across_a_kill(site, corpus, origin):
+    policy = fit(corpus, small(JU | {"dqn": {"k": 3, "network": "lstm", "iterations": 10}})).policy
+    study = simulated_study(serving={"exploration": 0})
+    store_class(Warehouse(site.home), Cohort(0, study=study))
+    registry = Registry(site.settings.tracking_uri)
+    registry.set_alias(study.name, "champion", registry.register(study.name, policy))
+    worker, _ = site.serve()
+    async with site.link() as link:
+        await link.deployed(study, 1)
+        room, replies, rounds = Room(Cohort(6, seed=2, dropout=0, study=study)), [], 0
+        while events := room.next_events(replies):
+            replies, rounds = await link.ask(events), rounds + 1
+            if rounds == 8:
+                await link.settled()  # the next owner must get the windows from a checkpoint
+            if rounds == 10:
+                worker.signal(signal.SIGKILL)
+                site.start("worker", wait=False)
+        await link.settled()
+    assert rounds > 12
+    assert_served_as_trained(Warehouse(site.home), study, policy, origin, "critical_optimal")
+
+
+def assert_served_as_trained(warehouse, study, policy, origin, mode):
     log, connection = load_corpus(warehouse, study)[0], warehouse.connect()
 
-    assert 0 < len(policy.levels["step"].by_problem) < 11 or "recipe" not in changes
     for name, level in policy.levels.items():
         rows = log.levels[name]
         samples = make_samples(rows, np.ones(len(rows), bool), level.actions, level.scaler, rows.episode)
