@@ -10,7 +10,7 @@ from scipy import stats
 from benchmarks.simulated import simulated_corpus
 from registry.policy import Mode, Policy
 from registry.teacher import Teacher
-from trainer.papers import fit
+from trainer.papers.induction import fit
 from trainer.settings import train_settings
 from tutorloop.progress import show_progress
 from tutorloop.simulation.cohort import DEMO_EFFECT, Cohort

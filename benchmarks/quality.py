@@ -58,7 +58,7 @@ def _gains(
 
 def _recipe(recipe: str, steps: int, corpus: Corpus) -> list[Policy]:
     """Ju et al.'s recipe yields a critical-optimal and a full policy, and is credited with the better."""
-    from trainer.papers import fit
+    from trainer.papers.induction import fit
 
     policy = fit(corpus, train_settings({"recipe": recipe, "dqn.iterations": steps, "jobs": 1})).policy
     return [replace(policy, mode=mode) for mode in {policy.mode, "full"}]

@@ -94,7 +94,7 @@ def find_learner(settings: TrainSettings) -> Learner:
         return default.fit
     if not find_spec("torch"):
         raise UserError(f'the recipe {settings.recipe} needs torch; run `pip install ".[train]"` in the checkout')
-    from trainer.papers import fit
+    from trainer.papers.induction import fit
 
     return fit
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.trainer.papers.corpora import mdp_corpus, mdp_q, small
-from trainer.papers import fit, runner
+from trainer.papers import runner
 from trainer.papers.grid import Judge, pdis
+from trainer.papers.induction import fit
 from trainer.papers.tasks import choose_students, make_tasks
 
 AUSIN = {"recipe": "ausin", "dqn.iterations": 100}

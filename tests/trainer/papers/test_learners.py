@@ -7,8 +7,8 @@ import torch
 from features.errors import UserError
 from tests.trainer.papers import corpora
 from tests.trainer.papers.corpora import MDP_CRITICAL, MDP_REWARD, mdp_corpus, mdp_q, replayed, small
-from trainer.papers import fit
 from trainer.papers.device import Adam
+from trainer.papers.induction import fit
 from trainer.papers.networks import Architecture
 from trainer.papers.targets import critical_value, greedy_value
 

@@ -17,7 +17,7 @@ from registry.store import Registry
 from registry.teacher import Teacher
 from tests.trainer.papers.corpora import small
 from trainer.loading import load_corpus
-from trainer.papers import fit
+from trainer.papers.induction import fit
 from trainer.papers.qlearning import Trained
 from trainer.papers.samples import make_samples
 from tutorloop.simulation.cohort import Cohort
