@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 BENCHMARKS = {
-    "console": "benchmarks.console",
+    "sizes": "benchmarks.sizes",
     "false-positives": "benchmarks.false_positives",
     "semesters": "benchmarks.semesters",
     "training": "benchmarks.training",

@@ -1,16 +1,13 @@
 """Times `tutorloop import` on a simulated class's JSON Lines, then a repeat of it and a query."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 from itertools import groupby, zip_longest
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.command import run_command
 from tutorloop.simulation import drivers
 from tutorloop.simulation.cohort import Cohort
 
@@ -21,9 +18,9 @@ def run(events: int = 1_000_000) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         log, home = Path(folder) / "log.jsonl", Path(folder) / "home"
         students, written = write_log(log, events)
-        _command(home, "sql", "SELECT 1")
-        first, again = (_command(home, "import", str(log)) for _ in range(2))
-        query = _command(home, "sql", "SELECT type, count(*) FROM events GROUP BY ALL")
+        run_command(home, "sql", "SELECT 1")
+        first, again = (run_command(home, "import", log)._asdict() for _ in range(2))
+        query = run_command(home, "sql", "SELECT type, count(*) FROM events GROUP BY ALL")._asdict()
     return {
         "events": written,
         "students": students,
@@ -44,16 +41,3 @@ def write_log(path: Path, events: int) -> tuple[int, int]:
         for number in range(classes):
             file.write(text.replace("CLASS", f"c{number}"))
     return classes * AT_ONCE, classes * len(mixed)
-
-
-def _command(home: Path, *arguments: str) -> dict[str, float]:
-    """The whole process, start-up included."""
-    started = time.perf_counter()
-    command, environment = [sys.executable, "-m", "tutorloop", *arguments], os.environ | {"TUTORLOOP_HOME": str(home)}
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    seconds = time.perf_counter() - started
-    return {"seconds": seconds, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_mb": round(usage.ru_maxrss / 1024)}

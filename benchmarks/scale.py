@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 from msgspec import json
 
+from benchmarks.command import run_command
 from benchmarks.stream import workload
 from benchmarks.stream.rig import Broker, Topics, local_broker
 from benchmarks.stream.throughput import wait_for_replies
@@ -24,7 +25,7 @@ from features.warehouse import Warehouse
 from registry.teacher import Teacher
 from streams.link import open_link
 from streams.sink import STORE_EVERY_S
-from tutorloop.stack.processes import TUTORLOOP, Process
+from tutorloop.stack.processes import Process
 
 
 def run(students: int = 100_000, parts: str = "workers,memory,recovery,warehouse") -> dict[str, Any]:
@@ -35,7 +36,11 @@ def run(students: int = 100_000, parts: str = "workers,memory,recovery,warehouse
             "recovery": partial(_recovery, broker, students),
             "warehouse": partial(_warehouse, Home(broker.scratch / "semester")),
         }
-        return {name: measures[name]() for name in parts.split(",")}
+        results = {}
+        for name in parts.split(","):
+            results[name] = measures[name]()
+            print(name, results[name], file=sys.stderr)
+        return results
 
 
 def _teach(topics: Topics, worker: Process, students: int, events: int, done: int = 0) -> None:
@@ -135,11 +140,4 @@ def _warehouse(home: Home, writes: int = 3_000, each: int = 300) -> dict[str, fl
 
 
 def _command_s(home: Home, *arguments: str) -> float:
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        subprocess.run(
-            [*TUTORLOOP, *arguments], env={"TUTORLOOP_HOME": str(home.path)}, check=True, capture_output=True
-        )
-        times.append(time.perf_counter() - start)
-    return median(times)
+    return median(run_command(home.path, *arguments).seconds for _ in range(5))

@@ -20,7 +20,6 @@ def run(
             peers = [engine for engine in chosen if engine != "tutorloop"]
             ratios = {f"vs_{peer}": min(rate["tutorloop"] / rate[peer] for rate in rates.values()) for peer in peers}
             result |= {"ratios": ratios, "events_per_s": rates}
-            print(result, file=sys.stderr)
         if "latency" in parts:
             result["latency_ms"] = _latencies(broker, chosen, seconds)
             print(result["latency_ms"], file=sys.stderr)

@@ -1,0 +1,105 @@
+"""Seconds for each command, view, console page and Python call, on simulated classes of three sizes."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from aiohttp.test_utils import TestClient, TestServer
+
+from benchmarks.command import run_command
+from benchmarks.semesters import store
+from features.catalogue import NAMES
+from features.glossary import VIEWS
+from features.warehouse import Warehouse
+from registry.deployment import CHAMPION
+from registry.store import Registry
+from registry.teacher import Teacher
+from trainer.loading import load_corpus
+from tutorloop.console.server import application
+from tutorloop.settings import Settings
+from tutorloop.simulation.cohort import Cohort
+from tutorloop.simulation.drivers import teach
+
+STUDY = ("--study", "demo")
+PAGES = ("", "students", "student?student=s2-0007", "decision?id=s2-0007-11", "versions", "critical", "features")
+
+
+def run(students: str = "30,1148,11480") -> dict[str, Any]:
+    results = {}
+    for size in students.split(","):
+        with TemporaryDirectory() as folder:
+            results[size] = _measure(Path(folder), int(size))
+        print(size, results[size], file=sys.stderr)
+    return results
+
+
+def _measure(folder: Path, students: int) -> dict[str, Any]:
+    """The class is imported and trained on. The champion then teaches 30 more, so that every page has something."""
+    settings = Settings(TUTORLOOP_HOME=folder / "home", MLFLOW_TRACKING_URI=None)
+    home, log, roster = settings.home, folder / "log.jsonl", folder / "roster.csv"
+    command = partial(run_command, home.path)
+    command("simulate", "--students", students, "--seed", 3, "--roster", roster)
+    costs = {
+        "simulate": command("simulate", "--students", students, "--effect", 2, "--log", log),
+        "import": command("import", log, *STUDY),
+        "train": command("train", *STUDY),
+        "evaluate": command("evaluate", *STUDY),
+        "promote": command("promote", *STUDY, "--override", "a benchmark"),
+    }
+    teacher = Teacher(home.study("demo"), {CHAMPION: Registry(settings.tracking_uri).policy("demo", 1)})
+    teach(Cohort(30, 2, effect=2), teacher.send)
+    store(home, teacher)
+    costs |= {
+        "status": command("status"),
+        "report": command("report", *STUDY, "--out", folder / "report.html"),
+        "explain": command("explain", "s2-0007-11"),
+        "assign": command("assign", roster, *STUDY, "--dry-run"),
+        "export": command("export", folder / "out", "--format", "parquet"),
+        "forget": command("forget", "s1-0003", "--yes"),
+    }
+    return {
+        "commands": {name: cost.seconds for name, cost in costs.items()},
+        "peak_mb": {name: cost.peak_mb for name, cost in costs.items()},
+        "views": {view: command("sql", f"SELECT max(hash(COLUMNS(*))) FROM {view}").seconds for view in VIEWS},
+        "pages": asyncio.run(_pages(settings)),
+        "python": _python(settings),
+    }
+
+
+async def _pages(settings: Settings) -> dict[str, float]:
+    """The median of three loads, which leaves out loading MLflow on first use."""
+
+    async def load(page: str) -> float:
+        start = time.perf_counter()
+        await (await client.get(f"/{page}", raise_for_status=True)).read()
+        return time.perf_counter() - start
+
+    async with TestClient(TestServer(application(settings))) as client:
+        return {page.partition("?")[0] or "live": median([await load(page) for _ in range(3)]) for page in PAGES}
+
+
+def _python(settings: Settings) -> dict[str, float]:
+    import mlflow
+
+    warehouse = Warehouse(settings.home)
+    query = f"SELECT student, level, {', '.join(NAMES)} FROM decisions ORDER BY student, seq"
+    table = warehouse.connect().sql(query).df()
+    mlflow.set_tracking_uri(settings.tracking_uri)
+    mlflow.set_registry_uri(settings.tracking_uri)
+    model = mlflow.pyfunc.load_model("models:/demo@champion")
+    return {
+        "load_corpus": _seconds(lambda: load_corpus(warehouse, settings.home.study("demo"))),
+        "pyfunc_predict": _seconds(lambda: model.predict(table)),
+    }
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
