@@ -1,6 +1,7 @@
 """Runs a `tutorloop` command as a user would, and measures the whole process, start-up included."""
 
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -18,8 +19,13 @@ class Cost(NamedTuple):
 def run_command(home: Path, *arguments: object) -> Cost:
     started, command = time.perf_counter(), [*TUTORLOOP, *map(str, arguments)]
     process = subprocess.Popen(command, env=os.environ | {"TUTORLOOP_HOME": str(home)}, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
+    peak_kb = 0
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        # The usage's own peak would count this process, from which the child was forked.
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak_kb = int(found[1])
+        time.sleep(0.005)
+    process.returncode, usage = os.waitstatus_to_exitcode(ended[1]), ended[2]
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss / 1024))
+    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, round(peak_kb / 1024))

@@ -18,5 +18,9 @@ def describe(error: "ValidationError", *, skip: int = 0) -> str:
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             cause = "no such setting; check its spelling or remove it"
+        elif problem["type"] == "union_tag_not_found":
+            key, cause = "type", "Field required"
+        elif problem["type"] == "string_pattern_mismatch" and key == "study":
+            cause = "use lower-case letters, digits, - and _"
         problems.append(f"{key}: {cause}" if key else cause)
     return "; ".join(problems)

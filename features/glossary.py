@@ -33,7 +33,6 @@ VIEWS = {
             "message": "The explanation for the student.",
             "latency_ms": "From the broker's receipt of the request to its answer.",
             "reward": "A decision table's own reward; null for other decisions.",
-            "pretest": "A decision table's own pretest; null for other decisions.",
         },
     ),
     "transitions": View(

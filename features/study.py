@@ -78,7 +78,7 @@ class Reward(Section):
     pretest: Name = "pretest"
     posttest: Name = "posttest"
     max_scores: dict[Name, Positive] = {}
-    dropped_after_days: Positive = 30
+    dropped_after_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
 
 
 class Schedule(Section):

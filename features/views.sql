@@ -51,16 +51,22 @@ SELECT study, student, id, time, seq, source, level, problem, step, skill, allow
        received, latency_ms, $features
 FROM echoed
 UNION ALL BY NAME
-SELECT *, 'tutor' AS chosen_by, false AS overridden, true AS own_draw FROM stored.table_decisions;
+SELECT * EXCLUDE (pretest), 'tutor' AS chosen_by, false AS overridden, true AS own_draw FROM stored.table_decisions;
 
+-- Points that come without full marks take those on which the rest of the test's scores agree.
 CREATE VIEW scores AS
-SELECT study, student, test, latest.score, coalesce(latest.max_score, full_marks.max_score) AS max_score,
+SELECT study, student, test, latest.score,
+       coalesce(latest.max_score, full_marks.max_score,
+                if(latest.score > 0 AND latest.score < 1, NULL, agreed)) AS max_score,
        sat_at, graded_at
 FROM (
     SELECT study, student, test, min(time) AS sat_at, max(time) AS graded_at,
            last({'score': score, 'max_score': max_score} ORDER BY time, received NULLS FIRST, seq) AS latest
     FROM events WHERE type = 'score' GROUP BY ALL
-) LEFT JOIN stored.full_marks USING (study, test);
+) LEFT JOIN stored.full_marks USING (study, test) LEFT JOIN (
+    SELECT study, test, min(max_score) AS agreed FROM stored.events WHERE type = 'score'
+    GROUP BY ALL HAVING min(max_score) = max(max_score)
+) USING (study, test);
 
 CREATE VIEW episodes AS
 WITH worked AS (
@@ -112,6 +118,7 @@ WITH worked AS (
            coalesce(
                if(consent, NULL, 'no consent'), stated_exclusion,
                (SELECT min(reason) FROM stored.exclusions AS x WHERE x.study = scaled.study AND student GLOB pattern),
+               if(shares AND greatest(pre, post) > 1.5, 'score far above full marks', NULL),
                if(table_outcome IS NULL AND measure LIKE '%nlg' AND pre >= 1, 'perfect pretest', NULL)) AS excluded
     FROM scaled
 )
@@ -138,7 +145,7 @@ WITH inside AS (
 SELECT study, student, level, position, id, shown AS action, if(own_draw, shown, action) AS decided,
        CASE WHEN measure = 'table' THEN reward WHEN done THEN outcome WHEN outcome IS NOT NULL THEN 0 END AS reward,
        done,
-       * EXCLUDE (study, student, level, position, id, shown, action, reward, done, outcome, measure, pretest, own_draw,
+       * EXCLUDE (study, student, level, position, id, shown, action, reward, done, outcome, measure, own_draw,
                   $q_values, message, shadow_version, shadow_action, received, latency_ms)
 FROM inside;
 

@@ -159,7 +159,7 @@ class Registry:
         if not past:
             raise RegistryError(
                 f"{name} has had no earlier {alias} to go back to; promote the version that you want,"
-                " or teach as before the first promotion with `tutorloop rollback --all`"
+                " or add --all to teach as before the first promotion"
             )
         self._move(name, alias, past)
         return past[-1]

@@ -12,6 +12,7 @@ from features.catalogue import NAMES
 from features.errors import UserError
 from features.events import ACTIONS, Level
 from features.home import Home
+from features.scores import misnamed_tests
 from features.study import Study
 from features.tables import ALL_ACTIONS
 from features.warehouse import Warehouse
@@ -50,7 +51,7 @@ def load_corpus(warehouse: Warehouse, study: Study) -> tuple[Corpus, Source]:
     with snapshot.connect() as connection:
         episodes = connection.sql(EPISODES, params={"studies": studies}).pl()
         complete = episodes.filter(status="complete")
-        measure = _measure(complete, episodes, study)
+        measure = _measure(complete, episodes, study, connection)
         features, notes = _features(connection, complete)
         query = TRANSITIONS.format(
             chances=", ".join(f"p_{action}" for action in ALL_ACTIONS),
@@ -96,22 +97,27 @@ def corpus_hash(corpus: Corpus) -> str:
     return digest.hexdigest()
 
 
-def _measure(complete: pl.DataFrame, episodes: pl.DataFrame, study: Study) -> str:
+def _measure(complete: pl.DataFrame, episodes: pl.DataFrame, study: Study, connection: DuckDBPyConnection) -> str:
     if complete.is_empty():
-        found = ", ".join(
-            f"{count} {status}" for status, count in sorted(episodes["status"].value_counts().iter_rows())
-        )
-        remedy = "import their scores with `tutorloop import`" if found else "import a log, or name another --study"
         raise UserError(
-            f"too little data: no student in {study.name} has an outcome ({found or 'it is empty'}); {remedy}"
+            f"too little data: no student in {study.name} has an outcome {_why(episodes, study, connection)}"
         )
-    measures = sorted(set(complete["measure"]) - {"table"})
-    if len(measures) > 1:
+    measures = sorted(complete.filter(pl.col("measure") != "table").select("measure", "study").unique().rows())
+    if len(dict(measures)) > 1:
         raise UserError(
-            f"{study.name}: its studies measure outcomes as {' and '.join(measures)}, which cannot be pooled;"
-            " give them the same reward.outcome and reward.max_scores"
+            f"{study.name}: its studies' outcomes cannot be pooled ({', '.join(f'{m} in {s}' for m, s in measures)});"
+            " give each one's file the same reward.outcome, and its tests' reward.max_scores"
         )
-    return measures[0] if measures else "table"
+    return measures[0][0] if measures else "table"
+
+
+def _why(episodes: pl.DataFrame, study: Study, connection: DuckDBPyConnection) -> str:
+    if episodes.is_empty():
+        others = connection.execute("SELECT DISTINCT study FROM episodes ORDER BY ALL").fetchall()
+        named = f", such as {', '.join(name for (name,) in others[:10])}" if others else ""
+        return f"(it is empty); import a log, or name another --study{named}"
+    found = ", ".join(f"{count} {status}" for status, count in sorted(episodes["status"].value_counts().iter_rows()))
+    return f"({found}); {misnamed_tests(connection, study) or 'import their scores with `tutorloop import`'}"
 
 
 def _features(connection: DuckDBPyConnection, complete: pl.DataFrame) -> tuple[tuple[str, ...], list[str]]:

@@ -52,7 +52,7 @@ class Schedule:
         rested = self.clock() - self.tried_at.get(study.name, -float("inf")) >= 60 * study.schedule.every_minutes
         if not (study.schedule.retrain and rested) or self.refused.get(study.name) == (complete, study):
             return
-        if complete - self._trained_on(study.name) < study.schedule.min_new_episodes:
+        if complete - self._trained_on(study) < study.schedule.min_new_episodes:
             return
         self.tried_at[study.name] = self.clock()
         try:
@@ -63,10 +63,12 @@ class Schedule:
             raise
         log.info("%s: version %d is the challenger, from %d students", study.name, result.version, result.students)
 
-    def _trained_on(self, name: str) -> int:
-        """The complete episodes behind the newest version, whether it was scheduled or asked for."""
-        versions = self.registry.versions(name)
-        return int(self.registry.tags(name, versions[-1]).get("complete_episodes", 0)) if versions else 0
+    def _trained_on(self, study: Study) -> int:
+        """The complete episodes behind the newest version: the study's own, or else an earlier semester's."""
+        for name in (study.name, *reversed(study.train_on)):
+            if versions := self.registry.versions(name):
+                return int(self.registry.tags(name, versions[-1]).get("complete_episodes", 0))
+        return 0
 
 
 def run(home: Home, registry: Registry, stop_event: Event) -> None:

@@ -26,11 +26,13 @@ from collections import deque
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
+ACTIONS = ("WE", "PS", "FWE", "elicit", "tell")
 MAX_EVENT_BYTES = 65_536
 MAX_QUEUED = 100_000
 _BATCH = 50
@@ -103,12 +105,16 @@ class _Reporter:
 
     def _event(self, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
         event = {"id": uuid.uuid4().hex, "time": time.time(), **self._envelope, **fields, "type": kind}
+        if isinstance(event["time"], datetime):
+            event["time"] = event["time"].timestamp()
         return {name: value for name, value in event.items() if value is not None}
 
     def _ask(self, allowed: list[str], fallback: str | None, fields: dict[str, Any]) -> tuple[Decision, Future]:
         """The fallback decision, and the reply that may replace it."""
         allowed = list(allowed)
-        fallback = fallback or next((action for action in ("PS", "elicit", *allowed) if action in allowed), None)
+        if not (known := [action for action in allowed if action in ACTIONS]):
+            raise ValueError(f"allowed is {allowed}; give a list of actions among {', '.join(ACTIONS)}")
+        fallback = fallback or next(action for action in ("PS", "elicit", *known) if action in known)
         if fallback not in allowed:
             raise ValueError(f"the fallback, {fallback}, must be one of the allowed actions, {allowed}")
         request = self._event("decision_request", {**fields, "allowed": allowed})

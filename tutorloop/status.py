@@ -6,6 +6,8 @@ import duckdb
 
 from features.catalogue import NAMES
 from features.errors import UserError
+from features.home import Home
+from features.scores import misnamed_tests
 from features.warehouse import Warehouse
 from streams.cluster import connect
 from streams.deployments import latest_shipments
@@ -25,16 +27,20 @@ FROM (SELECT study, shown, overridden, received, seq = max(seq) OVER (PARTITION 
 GROUP BY study"""
 _STUDENTS = """
 SELECT study, count(*) AS students, histogram(status) AS episodes,
+       coalesce(histogram(excluded), MAP {}) AS exclusions,
        count(*) FILTER (outcome IS NULL AND excluded IS NULL) AS no_outcome,
        count(*) FILTER (posttest IS NOT NULL AND pretest IS NULL AND outcome IS NULL AND excluded IS NULL) AS no_pretest
 FROM episodes GROUP BY study ORDER BY study"""
 _LATE = "SELECT study, count(*) AS late_events FROM events WHERE late GROUP BY study"
+_STRAY = """
+SELECT study, count(*) AS stray_echoes FROM stored.echoes ANTI JOIN stored.decisions USING (study, student, id)
+GROUP BY study"""
 _FILLED = (
     f"SELECT study, {', '.join(f'bool_or({name} <> 0) AS {name}' for name in NAMES)} FROM stored.decisions GROUP BY 1"
 )
 _REJECTS = """
-SELECT reason, count(*) AS events, strftime(max(time), '%Y-%m-%d %H:%M:%S UTC') AS latest
-FROM rejects WHERE time > now() - INTERVAL 1 DAY GROUP BY reason ORDER BY max(time) DESC LIMIT 5"""
+SELECT study, reason, count(*) AS events, strftime(max(time), '%Y-%m-%d %H:%M:%S UTC') AS latest
+FROM rejects WHERE time > now() - INTERVAL 1 DAY GROUP BY study, reason ORDER BY max(time) DESC LIMIT 5"""
 
 
 def find_status(settings: Settings) -> Record:
@@ -51,7 +57,7 @@ def find_status(settings: Settings) -> Record:
             "services": services,
             "pages": stack.pages if stack else {},
             "kafka": kafka,
-            "studies": _studies(connection),
+            "studies": _studies(connection, settings.home),
             "rejects": records(connection, _REJECTS),
         }
 
@@ -72,14 +78,18 @@ async def _kafka(kafka: KafkaSettings) -> Record:
     return {"broker": kafka.broker, "workers": workers.members, **lags, "serving": serving}
 
 
-def _studies(connection: duckdb.DuckDBPyConnection) -> dict[str, Record]:
-    blank = {"decisions": 0, "overridden": 0, "never_echoed": 0, "late_events": 0, "unfilled_features": []}
-    studies = {row.pop("study"): blank | row for row in records(connection, _STUDENTS)}
+def _studies(connection: duckdb.DuckDBPyConnection, home: Home) -> dict[str, Record]:
+    blank = dict.fromkeys(("decisions", "overridden", "never_echoed", "stray_echoes", "late_events"), 0)
+    studies: dict[str, Record] = {
+        row.pop("study"): {"unfilled_features": []} | blank | row for row in records(connection, _STUDENTS)
+    }
+    for name, study in studies.items():
+        study["misnamed_tests"] = misnamed_tests(connection, home.study(name))
     unfilled = [
         {"study": row["study"], "unfilled_features": [name for name in NAMES if not row[name]]}
         for row in records(connection, _FILLED)
     ]
-    for row in [*records(connection, _DECISIONS), *records(connection, _LATE), *unfilled]:
+    for row in [*records(connection, _DECISIONS), *records(connection, _STRAY), *records(connection, _LATE), *unfilled]:
         studies.get(row.pop("study"), {}).update(row)
     return studies
 
@@ -102,8 +112,11 @@ def status_text(status: Record) -> str:
             lines += _serving_lines(serving.get(name, {"models": {}, "refused": {}}))
         lines += _data_lines(status["studies"][name]) if name in status["studies"] else ["  No events yet."]
     if status["rejects"]:
-        lines += ["", 'Rejected in the last day (all of them: tutorloop sql "FROM rejects")']
-        lines += [f"  {row['events']:,} x {row['reason']!r}, latest {row['latest']}" for row in status["rejects"]]
+        lines += ["", 'The latest reasons for rejects in the last day (all of them: tutorloop sql "FROM rejects")']
+        lines += [
+            f"  {row['events']:,} x {row['reason']!r} in {row['study']!r}, latest {row['latest']}"
+            for row in status["rejects"]
+        ]
     return "\n".join(lines)
 
 
@@ -118,13 +131,18 @@ def _data_lines(study: Record) -> list[str]:
     unfilled = study["unfilled_features"]
     findings = [
         (not study["decisions"], "No decisions yet. Send a `decision_request`, or `shown` for its own choice."),
-        (study["never_echoed"], "{never_echoed:,} decisions were never echoed, so cannot train. Send `shown`."),
-        (study["overridden"], "{overridden:,} decisions were overridden by the tutor, and are weaker evidence."),
+        (study["never_echoed"], "{never_echoed:,} decisions were never echoed, so cannot train. Send `shown`, with "
+                                "an id of its own."),
+        (study["overridden"], "{overridden:,} decisions were overridden, or echoed without `decision`, and are weaker "
+                              "evidence."),
+        (study["stray_echoes"], "{stray_echoes:,} echoes name no request of their student. Check their `decision`."),
         (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` events, or import a gradebook."),
+        (study["misnamed_tests"], "Scores have come, but {misnamed_tests}."),
         (study["no_pretest"], "{no_pretest:,} of them have a post-test, and lack only the pretest."),
         (study["late_events"], "{late_events:,} events came too late to move a feature. Send in order."),
         (unfilled, f"{len(unfilled)} of {len(NAMES)} features were never filled, such as {', '.join(unfilled[:3])}. "
                    "--json lists all, and docs/features.md says what fills each."),
     ]  # fmt: skip
     summary = f"  {study['students']:,} students ({episodes}); {study['decisions']:,} decisions."
-    return [summary, *(f"  ! {text.format(**study)}" for found, text in findings if found)]
+    excluded = [f"  {count:,} excluded: {reason!r}" for reason, count in study["exclusions"].items()]
+    return [summary, *excluded, *(f"  ! {text.format(**study)}" for found, text in findings if found)]

@@ -39,4 +39,7 @@ for (const problem of ["p1", "p2"]) {
   report("shown", next);
   if (next.action === "PS") report("attempt", { correct: true });
 }
-await post("/v1/events", 10000);
+await post("/v1/events", 10000).catch((error) => {
+  console.error(`${unconfirmed.length} events are unconfirmed, so save and resend them: ${error.message}`);
+  process.exitCode = 1;
+});

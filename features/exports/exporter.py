@@ -45,7 +45,7 @@ def export(
     """Returns the rows written for each table, and how many students were left out for want of consent."""
     form = form or SUFFIXES.get(target.suffix.lower())
     if form is None:
-        raise UserError(f"{target}: its name does not say the format; give --format {'|'.join(WRITERS)}")
+        raise UserError(f"{target}: end its name in {', '.join(SUFFIXES)}, or give --format {'|'.join(WRITERS)}")
     if target.resolve().is_relative_to(warehouse.home.path):
         raise UserError(f"{target} is inside the home, which tutorloop manages; choose a place outside it")
     try:

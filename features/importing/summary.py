@@ -10,7 +10,7 @@ import polars as pl
 from features.fold import Key
 from features.readers.source import Report
 
-MAX_LISTED = 40
+MAX_LISTED, LISTED_FEATURES = 40, 12
 FORGOTTEN = "the student withdrew consent and was forgotten"
 ANSWERS: dict[object, str] = {True: "correct", False: "incorrect"}
 
@@ -88,11 +88,11 @@ class Summary:
             ("Already there", self.known and f"{self.known:,}, not added again"),
             *(("Skipped", _skip(reason, count, report)) for reason, count in report.skipped.most_common()),
             ("Features", self.ranges and f"{self._varying():,} of {len(self.ranges):,} vary"),
-            ("Cannot fill", _listed(self.unfilled, limit=len(self.ranges))),
-            ("Constant", _listed(self.constant, limit=len(self.ranges))),
+            ("Cannot fill", _listed(self.unfilled, limit=LISTED_FEATURES)),
+            ("Constant", _listed(self.constant, limit=LISTED_FEATURES)),
             ("Ids matched", _listed([f"{theirs} = {ours}" for theirs, ours in self.respelled.items()])),
             ("Unmatched ids", _listed(self.unmatched, "in the score table have no work in the study")),
-            ("No scores", _listed(self.unscored, "in the study are not in the score table")),
+            ("No scores", _listed(self.unscored, "in the study have no grade in the score table")),
             *(("Note", note) for note in report.notes),
         ]
         return "\n".join(_labelled(label, str(text)) for label, text in lines if text)

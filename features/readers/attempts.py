@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from features.readers.cells import key, parse_number
 from features.readers.datashop import CORRECT, HINT, INCORRECT, OUTCOMES
-from features.readers.sequence import NO_CLOCK, Transaction, action_shown, fit, make_event
+from features.readers.sequence import MAX_DURATION_S, NO_CLOCK, Transaction, action_shown, began, fit, make_event
 from features.readers.source import Report, Skip, digest
 from features.readers.table import Row, Table
 
@@ -16,7 +16,6 @@ ANSWERS = (
     | dict.fromkeys(("false", "no", "n", "f", "wrong"), INCORRECT)
     | OUTCOMES
 )
-MAX_DURATION_S = 86_400
 NO_CLOCK_NOTE = "the log has no timestamps: each student's clock starts at 1970-01-01 and advances by logged durations"
 
 
@@ -101,7 +100,8 @@ def read_attempts(table: Table, report: Report) -> Iterator[Transaction]:
         )
         place = None if timed else row.line if order is None else order
         wait_s, level = _duration_s(row.number("duration") or 0), fit(row.text("level"))
-        yield Transaction(event, place, wait_s, curriculum_level=level, action=action_shown(row, report))
+        action = action_shown(row, report)
+        yield Transaction(event, place, wait_s, started=began(time, wait_s), curriculum_level=level, action=action)
 
     return table.convert("student", read, report)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from features.errors import UserError
 from features.readers.cells import key
-from features.readers.sequence import Transaction, action_shown, fit, make_event
+from features.readers.sequence import Transaction, action_shown, began, fit, make_event
 from features.readers.source import Report, Skip, digest
 from features.readers.table import Row, Table
 
@@ -52,7 +52,8 @@ def read_transactions(table: Table, report: Report) -> Iterator[Transaction]:
             alike[content] += 1
             name = f"{content}-{alike[content]}"
         event = make_event(id=name, time=time, session=row.text("Session Id"), class_id=row.text("Class"), **fields)
-        transaction = _transaction(row, event, level, row.time("Problem Start Time", zone), report)
+        started = row.time("Problem Start Time", zone) or began(time, row.number("Duration (sec)"))
+        transaction = _transaction(row, event, level, started, report)
         yield transaction._replace(started_to_the_second=row.text("Problem Start Time").count(":") > 1)
 
     return table.convert(STUDENT, read, report)

@@ -44,7 +44,9 @@ def read_scores(table: Table, report: Report) -> Iterator[EventDict]:
             yield make_event(id=f"{edition}-arm", type="enrol", time=now, arm=arm, **shared)
         for test, (score, full) in grades.items():
             fields = {"id": f"{edition}-{digest(test)}", "time": _sitting(row) or now, "test": test}
-            yield make_event(type="score", score=score, max_score=full, **fields, **shared)
+            yield make_event(
+                type="score", score=score, max_score=full or table.header.full_marks(test), **fields, **shared
+            )
 
     return _one_spelling_of_arms(table.convert("student", read, report))
 

@@ -25,6 +25,7 @@ START_BEFORE = "start-before:"
 WORK = ("attempt", "hint", "tell")
 ACTION_NAMED = {key(action): action for action in LEVEL_OF}
 MAX_NAME_CHARS = 500
+MAX_DURATION_S = 86_400
 
 
 class Transaction(NamedTuple):
@@ -50,6 +51,11 @@ def make_event(**fields: Any) -> EventDict:
 def fit(name: str) -> str:
     """A name within the contract's limit. Some tutors name a problem by its whole text."""
     return name if len(name) <= MAX_NAME_CHARS else f"{name[: MAX_NAME_CHARS - 20]}... {digest(name)}"
+
+
+def began(time: datetime, duration_s: float | None) -> datetime | None:
+    """When the work on a transaction began. For a problem's first, that is when the problem did."""
+    return time - timedelta(seconds=duration_s) if duration_s and 0 < duration_s <= MAX_DURATION_S else None
 
 
 def action_shown(row: Row, report: Report) -> str | None:
@@ -153,15 +159,15 @@ def _with_starts(
     previous = NO_CLOCK
     for start, transaction in visits:
         event = transaction.event
-        began = event["time"]
+        begun = event["time"]
         if start and start in unopened:
-            began = min(max(transaction.started or began, previous), began)
-            yield _problem_start(start, began, unopened.pop(start), problem_actions)
+            begun = min(max(transaction.started or begun, previous), begun)
+            yield _problem_start(start, begun, unopened.pop(start), problem_actions)
         elif previous > NO_CLOCK:
-            began = min(previous, began)
+            begun = min(previous, begun)
         steps[start, step := event.get("step")] += 1
         if start and transaction.action and transaction.action in step_actions and steps[start, step] == 1:
-            facts = {"id": f"step:{digest(start, step)}", "time": began, "step": step, "skills": event.get("skills")}
+            facts = {"id": f"step:{digest(start, step)}", "time": begun, "step": step, "skills": event.get("skills")}
             yield implied_start(event, transaction.action, step_actions, **facts)
         previous = event["time"]
         yield event

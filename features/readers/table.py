@@ -1,5 +1,6 @@
 """A table with a header: finds columns by name and reads typed values, with errors that name the line."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache, cached_property
@@ -24,7 +25,17 @@ from features.readers.source import Options, Report, Skip
 
 T = TypeVar("T")
 SYNONYMS = {"studentid": "student", "pre": "pretest", "post": "posttest", "skills": "skill", "timestamp": "time"}
-SUMMARY_ROWS = frozenset({"total", "totals", "grandtotal", "sum", "average", "mean", "median", "pointspossible"})
+SUMMARY_ROWS = frozenset(
+    whose + what
+    for whose in ("", "class", "section", "group", "course", "overall", "grand")
+    for what in ("total", "totals", "sum", "average", "averages", "avg", "mean", "median", "stdev", "pointspossible")
+)
+_FULL_MARKS = re.compile(r"(?i)[(\[ ](?:(?:/|out of|max\.?) ?([1-9]\d*)|([1-9]\d*) ?(?:pts|points))[)\]]?$")
+
+
+def _test_or_name(heading: str) -> str:
+    bare = key(_FULL_MARKS.sub("", heading))
+    return bare if bare in ("pre", "post", "pretest", "posttest") else key(heading)
 
 
 class Header:
@@ -33,7 +44,7 @@ class Header:
         spelled = [key(name) for name in self.names]
         mapped = {key(theirs): key(ours) for ours, theirs in options.columns.items()}
         synonyms = {theirs: ours for theirs, ours in SYNONYMS.items() if ours not in spelled}
-        own = [synonyms.get(name, name) for name in spelled]
+        own = [synonyms.get(name, name) for name in map(_test_or_name, self.names)]
         self.keys = [
             mapped.get(theirs) or ("" if ours in mapped.values() else ours)
             for theirs, ours in zip(spelled, own, strict=True)
@@ -43,6 +54,11 @@ class Header:
     def _find(self, name: str) -> list[int]:
         """Every column of this name: DataShop repeats a name for several skills or conditions."""
         return [index for index, found in enumerate(self.keys) if found and found == key(name)]
+
+    def full_marks(self, name: str) -> float | None:
+        """From a heading such as `Pretest (/20)`."""
+        found = _FULL_MARKS.search(self.names[self.find(name)[0]])
+        return float(found[1] or found[2]) if found else None
 
     def has(self, *names: str) -> bool:
         return all(map(self.find, names))

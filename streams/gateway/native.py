@@ -56,7 +56,7 @@ def native_routes(access: Access, relay: Relay) -> list[web.RouteDef]:
             raise Refusal(504, f"no worker answered within {relay.timeout_s:g} s. {_UNANSWERED}", results=results)
         if error := _verdict(reply).error:
             raise Refusal(422, error, results=[*results[:-1], Result(question["id"], "rejected", error)])
-        if is_array:
+        if is_array or results[0].ignored:
             return json_response(json.decode(reply) | {"results": results})
         return web.Response(body=reply, content_type=JSON)
 

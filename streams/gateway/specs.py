@@ -38,7 +38,12 @@ def openapi() -> Schema:
         "Ask what to show next",
         "One `decision_request`, or an array of events that ends in one. The same id gets the same answer.",
         _content({"oneOf": [ref("DecisionRequest"), _array(ref("Event"))]}, example=_REQUEST),
-        {"200": {"description": "The decision; for an array, with `results`.", "content": _content(reply)}},
+        {
+            "200": {
+                "description": "The decision; for an array, or if a field was ignored, with `results`.",
+                "content": _content(reply),
+            }
+        },
         (422, 504),
     )
     paths = {"/v1/events": {"post": events}, "/v1/decisions": {"post": decisions}}

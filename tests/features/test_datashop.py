@@ -169,3 +169,9 @@ def test_kdd_cup_rows_without_a_grade_are_skipped(lab):
     events = lab.read(tabbed(rows, header))
     assert [(e["type"], e.get("skills")) for e in events] == [("shown", None), ("hint", ["add"]), ("attempt", ["add"])]
     assert lab.report.skipped == {"no graded first attempt": 1}
+
+
+def test_without_a_start_time_a_problem_begins_its_first_duration_earlier(lab):
+    header = "Anon Student Id\tTime\tDuration (sec)\tProblem Name\tStep Name\tOutcome\n"
+    lab.load(header + f"s\t{at(30)}\t18\tp1\ta\tCORRECT\ns\t{at(55)}\t25\tp2\ta\tCORRECT\n")
+    assert lab.sql("SELECT duration_s FROM transactions ORDER BY position") == [(18,), (25,)]

@@ -9,6 +9,8 @@ from features.frames import frames
 from features.home import Home
 from features.warehouse import Warehouse
 from registry.teacher import Teacher
+from tutorloop.settings import Settings
+from tutorloop.status import find_status, status_text
 
 DAY = 86_400
 
@@ -79,6 +81,28 @@ def test_points_become_shares_only_where_the_maximum_is_known(tmp_path, study_fi
     course = Course(tmp_path, study_file)
     course.grade("ann", 60, 80, **fields)
     assert course.sql("SELECT outcome FROM episodes") == [(pytest.approx(outcome),)]
+
+
+def test_one_student_without_full_marks_does_not_change_the_others_outcome(course):
+    course.grade("ann", 5, 8, max_score=10)
+    course.grade("bob", 1, 10)
+    course.grade("cat", 0.5, 0.8)
+    course.grade("dan", 5, 80, max_score=10)
+    assert course.sql("SELECT pretest, posttest, measure, excluded FROM episodes ORDER BY student") == [
+        (0.5, 0.8, "sqrt_nlg", None),
+        (0.1, 1, "sqrt_nlg", None),
+        (0.5, 0.8, "sqrt_nlg", None),
+        (0.5, 8, "sqrt_nlg", "score far above full marks"),
+    ]
+
+
+def test_status_names_the_mistakes_of_a_new_tutor(course):
+    course.decide("ann", decision="nope")
+    course.send("ann", "score", test="post", score=8)
+    course.sql("SELECT 1")
+    text = status_text(find_status(Settings(TUTORLOOP_HOME=course.home.path)))
+    assert "1 echoes name no request" in text
+    assert "no test is named posttest, only 'post'" in text
 
 
 def test_each_status_and_that_a_missing_outcome_is_never_zero(tmp_path):

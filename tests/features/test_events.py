@@ -39,10 +39,11 @@ def test_a_number_means_the_same_in_json_as_in_python(time):
         (json.dumps(ATTEMPT | {"correct": "RIGHT"}), "correct: "),
         (json.dumps(ATTEMPT | {"student": " "}), "student: "),
         (json.dumps(ATTEMPT | {"student": "\ud800"}), "JSON"),
-        (json.dumps(ATTEMPT | {"study": "../x"}), "study: "),
+        (json.dumps(ATTEMPT | {"study": "../x"}), "study: use lower-case"),
         (json.dumps(ATTEMPT | {"type": "atempt"}), "expected tags: 'attempt'"),
         (json.dumps(ATTEMPT | {"type": "score", "test": "t", "score": float("nan")}), "score: "),
         (json.dumps(ATTEMPT | {"note": "x" * MAX_EVENT_BYTES}), "the limit is 65,536"),
+        (json.dumps({"id": "1"}), "^type: Field required"),
         ("[" * 5000, "recursion limit"),
     ],
 )

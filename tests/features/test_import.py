@@ -224,3 +224,9 @@ def test_grades_and_arms_as_teachers_type_them(lab):
     ]
     with pytest.raises(UserError, match="line 3: student 'a' has other scores on line 2"):
         lab.load("student,posttest\na,1\na,2\n")
+
+
+@pytest.mark.parametrize("marks", ["(/20)", "/ 20", "(out of 20)", "[max 20]", "(20 pts)"])
+def test_a_gradebooks_headings_give_the_full_marks_and_its_average_is_no_student(lab, marks):
+    lab.load(f"Student ID,Pre-test {marks},Post-test {marks}\ns1,5,15\nClass average,5,15\n")
+    assert lab.sql("SELECT student, pretest, posttest FROM episodes") == [("s1", 0.25, 0.75)]

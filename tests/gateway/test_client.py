@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -70,6 +71,14 @@ def test_each_students_events_arrive_once_and_in_order_through_a_bad_network(sch
         name for start in (0, 20, 40) for name in (*map(str, range(start, start + 20)), "decision_request", "shown")
     ]
     assert [name for (name,) in rows] == expected * 4
+
+
+def test_a_tutors_slips_are_caught_or_mended(gateway):
+    with Client(gateway.url) as client:
+        for allowed in ("WE", ["we", "ps"]):
+            with pytest.raises(ValueError, match="give a list of actions"):
+                client.student("slips").decide(allowed)
+        assert not client.student("slips").decide(["WE"], time=datetime.now()).is_fallback
 
 
 def test_an_override_is_echoed_as_the_tutors(school, gateway):

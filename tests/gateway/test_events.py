@@ -50,6 +50,11 @@ def test_a_decision_sees_the_events_before_it(school, gateway):
     assert stored(school, 1, "select seq, action from decisions where student = 'asker'") == [(3, reply["action"])]
 
 
+def test_a_misspelt_field_of_a_lone_request_is_named(gateway):
+    answer = call(gateway, "/v1/decisions", request("misspelt", allowed_actions=["WE"])).json
+    assert answer["results"][0]["ignored"] == ["allowed_actions"]
+
+
 def test_retries_get_the_same_answer_and_one_record(school, gateway):
     questions = [request("retrier") for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:

@@ -92,7 +92,7 @@ async def test_promotions_and_a_rollback_reach_the_workers_and_sql(served):
     history = served.sql("SELECT model_version, until IS NULL FROM promotions WHERE study = 'moves' ORDER BY since")
     assert history == [(1, False), (2, False), (1, True)]
 
-    assert "rollback --all" in served.run("rollback", "--study", "moves", check=False).stderr
+    assert "add --all" in served.run("rollback", "--study", "moves", check=False).stderr
     served.run("rollback", "--study", "moves", "--all")
     await asyncio.to_thread(
         until, lambda: "study moves serves {}" in served.processes[1].log.read_text().split("'champion': 2")[-1]

@@ -101,7 +101,7 @@ def test_train_on_joins_tables_by_their_shared_columns_and_keeps_repeated_ids_ap
         ('train_on = ["demo"]', "mix simulated students with real ones"),
         ('train_on = ["fall"]\nsimulated = true', "mix simulated students with real ones"),
         ('train_on = ["fall"]\nskill_slots = ["add"]', "same skill_slots"),
-        ('train_on = ["fall"]\nreward.outcome = "gain"', "gain and sqrt_nlg"),
+        ('train_on = ["fall"]\nreward.outcome = "gain"', "gain in default, sqrt_nlg in fall"),
         ('train_on = ["table"]', "share no feature"),
         ('exclude = {"*" = "pilot"}', r"no student in default has an outcome \(1 excluded\)"),
     ],

@@ -145,6 +145,14 @@ def test_the_schedule_waits_for_new_episodes_and_for_its_interval(tmp_path, regi
     assert caplog.text.count("broken was not retrained: one action only") == 1
 
 
+def test_a_new_semester_is_not_retrained_on_the_last_ones_students_alone(tmp_path, registry):
+    warehouse = Warehouse(Home(tmp_path))
+    add_class(warehouse, "autumn")
+    (warehouse.home.folder("studies") / "winter.toml").write_text("train_on = ['autumn']")
+    schedule.Schedule(warehouse, registry).tick()
+    assert (registry.versions("autumn"), registry.versions("winter")) == ([1], [])
+
+
 def test_stopping_ends_a_scheduled_run_and_registers_nothing(tmp_path, registry, monkeypatch):
     stop, warehouse = Event(), Warehouse(Home(tmp_path))
     add_class(warehouse, "stopped")

@@ -152,6 +152,16 @@ def test_init_writes_the_defaults_and_every_commented_setting_is_valid(tmp_path)
         run(home, "init", "fall")
 
 
+def test_the_next_semester_can_follow_a_study_that_was_only_imported(tmp_path):
+    home = Home(tmp_path / "home")
+    (table := tmp_path / "old.csv").write_text("student,action,reward,x\na,WE,1,2\n")
+    run(home, "import", table, "--study", "old")
+    run(home, "init", "spring", "--after", "old")
+    assert home.study("spring").train_on == ("old",)
+    with pytest.raises(UserError, match="olf has no students"):
+        run(home, "init", "fall", "--after", "olf")
+
+
 def test_the_next_semester_trains_on_all_before_it_and_drops_their_pins(tmp_path):
     home = Home(tmp_path)
     save_study(home, "one", arms={"pinned": {"model": 3}})

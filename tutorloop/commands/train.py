@@ -13,6 +13,14 @@ from tutorloop.commands.options import JsonOption, StudyOption
 if TYPE_CHECKING:
     from trainer.pipeline import Result
 
+_OUTCOMES = {
+    "gain": "post-test minus pretest",
+    "sqrt_nlg": "(post-test - pretest) / sqrt(1 - pretest)",
+    "nlg": "(post-test - pretest) / (1 - pretest)",
+    "posttest": "the post-test",
+    "table": "the sum of the table's rewards",
+}
+
 
 def train(
     study: StudyOption = "default",
@@ -80,6 +88,7 @@ def _summary(result: "Result") -> str:
     return "\n".join(
         [
             f"Read {decisions} decisions; {students} have an outcome" + (f" ({', '.join(others)})." if others else "."),
+            f"The outcome is {_OUTCOMES[result.data.measure]}.",
             *result.notes,
             f"Registered {result.study} version {result.version} as the challenger, in {result.seconds:.0f} s.",
             summary(result.evidence),

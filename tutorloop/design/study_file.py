@@ -8,6 +8,7 @@ import tomlkit
 
 from features.errors import UserError
 from features.home import Home
+from features.warehouse import Warehouse
 from tutorloop.output import writing
 from tutorloop.simulation.curriculum import study_settings
 
@@ -29,6 +30,11 @@ def create_study_file(home: Home, name_or_file: str, *, after: str | None = None
     return path
 
 
+def _has_students(home: Home, study: str) -> bool:
+    with Warehouse(home).connect() as connection:
+        return bool(connection.execute("SELECT 1 FROM episodes WHERE study = ? LIMIT 1", [study]).fetchall())
+
+
 def _template() -> tomlkit.TOMLDocument:
     return tomlkit.parse(files(__package__).joinpath("template.toml").read_text(encoding="utf-8"))
 
@@ -39,10 +45,8 @@ def _next_semester(home: Home, after: str, name: str) -> tomlkit.TOMLDocument:
     if earlier.name == name:
         raise UserError(f"the next semester needs a new name, not {name}")
     path = home.folder("studies") / f"{earlier.name}.toml"
-    if not path.exists() and earlier.name != "default":
-        raise UserError(
-            f"--after: there is no {path}; check the name, or create it with `tutorloop init {earlier.name}`"
-        )
+    if not (path.exists() or earlier.name == "default" or _has_students(home, earlier.name)):
+        raise UserError(f"--after: there is no {path}, and {earlier.name} has no students; check the name")
     document = tomlkit.parse(path.read_text(encoding="utf-8-sig")) if path.exists() else _template()
     document.update(train_on=[*earlier.train_on, earlier.name], simulated=earlier.is_simulated)
     for arm_name, arm in earlier.arms.items():

@@ -195,8 +195,9 @@ class Analysis:
         else:
             verdict, claim = "inconclusive", f"{arm} against {versus} is not settled"
         interval = f"{self.confidence} interval {figure(row['low'])} to {figure(row['high'])}"
-        numbers = f"difference {figure(row['difference'])} ({interval}), d = {row['d']:.2f}"
-        return Finding(verdict, claim, f"{numbers}, Holm's p {p_value(row['p_holm'], sign=True)}", row)
+        numbers = f"post-test difference {figure(row['difference'])} ({interval}), d = {row['d']:.2f}"
+        test, p = (" for equivalence", equivalence_p) if verdict == "equivalent" else ("", row["p_holm"])
+        return Finding(verdict, claim, f"{numbers}, Holm's p{test} {p_value(p, sign=True)}", row)
 
     @cached_property
     def detectable_d(self) -> float | None:
