@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -12,7 +13,7 @@ from statistics import median
 from typing import Any
 
 import psutil
-from msgspec import json
+from msgspec import json, msgpack
 
 from benchmarks.command import run_command
 from benchmarks.stream import workload
@@ -21,6 +22,7 @@ from benchmarks.stream.throughput import wait_for_replies
 from features.batches import TURN_S
 from features.frames import frames
 from features.home import Home
+from features.state import Student
 from features.warehouse import Warehouse
 from registry.teacher import Teacher
 from streams.link import open_link
@@ -30,9 +32,9 @@ from tutorloop.stack.processes import Process
 
 def run(students: int = 100_000, parts: str = "workers,memory,recovery,warehouse") -> dict[str, Any]:
     with local_broker() as broker:
-        measures: dict[str, Callable[[], dict[str, float]]] = {
+        measures: dict[str, Callable[[], dict[str, Any]]] = {
             "workers": partial(_workers, broker),
-            "memory": partial(_memory, broker),
+            "memory": _memory,
             "recovery": partial(_recovery, broker, students),
             "warehouse": partial(_warehouse, Home(broker.scratch / "semester")),
         }
@@ -43,9 +45,9 @@ def run(students: int = 100_000, parts: str = "workers,memory,recovery,warehouse
         return results
 
 
-def _teach(topics: Topics, worker: Process, students: int, events: int, done: int = 0) -> None:
-    topics.load(students, events, skip=done)
-    wait_for_replies(topics, worker, (done + events) // workload.CYCLE)
+def _teach(topics: Topics, worker: Process, students: int, events: int) -> None:
+    topics.load(students, events)
+    wait_for_replies(topics, worker, events // workload.CYCLE)
 
 
 def _workers(broker: Broker, students: int = 10_000, events: int = 1_500_000) -> dict[str, float]:
@@ -68,17 +70,27 @@ def _cpu_s(workers: list[Process]) -> float:
     return sum(sum(psutil.Process(worker.pid).cpu_times()[:2]) for worker in workers)
 
 
-def _memory(broker: Broker, students: int = 10_000) -> dict[str, float]:
-    """Resident memory over an idle worker's, so buffers at full speed count too."""
-    topics, result, done = broker.topics(), {}, 0
-    topics.deploy(1)
-    with topics.running("tutorloop") as worker:
-        worker.wait_until_ready()
-        result["idle_mb"] = idle = _resident_mb(worker)
-        for each in (250, 500):
-            _teach(topics, worker, students, students * each - done, done)
-            done = students * each
-            result[f"kb_per_student_after_{each}_events"] = (_resident_mb(worker) - idle) * 1000 / students
+def _memory(students: int = 100) -> dict[str, dict[str, float]]:
+    """What one student's state takes, in a worker's memory and in a checkpoint, as they work on."""
+    teacher, events, done, result = (
+        Teacher(workload.STUDY, {"champion": workload.policy()}),
+        workload.events(students),
+        0,
+        {},
+    )
+    for each in (50, 500, 5_000):
+        for _ in range(each - done):
+            teacher.send(json.decode(event) for _, event, _ in islice(events, students))
+            teacher.fold.take_records()
+        stored, done = msgpack.encode(list(teacher.fold.students.values())), each
+        tracemalloc.start()
+        held = msgpack.decode(stored, type=list[Student])
+        memory = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        result[f"after_{each}_events"] = {
+            "memory_kb": memory / len(held) / 1e3,
+            "stored_kb": len(stored) / len(held) / 1e3,
+        }
     return result
 
 
@@ -91,6 +103,8 @@ def _recovery(broker: Broker, students: int, each: int = 50) -> dict[str, float]
     topics = broker.topics()
     topics.deploy(1)
     with topics.running("tutorloop") as worker:
+        worker.wait_until_ready()
+        idle = _resident_mb(worker)
         _teach(topics, worker, students, students * each)
         resident = _resident_mb(worker)
         worker.signal(signal.SIGKILL)
@@ -100,6 +114,7 @@ def _recovery(broker: Broker, students: int, each: int = 50) -> dict[str, float]
             return {
                 "students": students,
                 "events": students * each,
+                "idle_mb": idle,
                 "resident_mb": resident,
                 "answered_after_s": time.monotonic() - killed,
             }

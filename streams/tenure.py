@@ -1,6 +1,7 @@
 """A worker's hold on one partition: restore it, checkpoint it while it serves, and hand it over."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ CHECKPOINT_EVERY_S = 1.0
 CHECKPOINT_AT_LEAST_EVERY_S = 5.0
 STUDENTS_PER_S = 500
 """A checkpoint writes each changed student whole. With more of them than this a second, checkpoints thin out."""
+log = logging.getLogger(__name__)
 
 
 class Tenure:
@@ -28,14 +30,16 @@ class Tenure:
         try:
             self.partition = partition = await self._checkpoints.restore(deployments)
             self.committed = partition.position.offset
+            log.info("restored %d students of partition %d", partition.students, partition.number)
             on_restored()
             await self._rest(phase * CHECKPOINT_EVERY_S)
             while not self._ending.is_set():
-                await self.commit()
                 rested = 0.0
                 while rested < CHECKPOINT_AT_LEAST_EVERY_S and len(partition.fold.changed) >= STUDENTS_PER_S * rested:
                     await self._rest(CHECKPOINT_EVERY_S)
                     rested += CHECKPOINT_EVERY_S
+                if not self._ending.is_set():
+                    await self.commit()
         finally:
             self.partition = None
         await self._checkpoints.close()

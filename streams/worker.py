@@ -44,6 +44,8 @@ class Fetch(NamedTuple):
 
 
 class _App(faust.App):
+    logger = logging.getLogger("faust")
+
     async def on_first_start(self) -> None:
         """Faust would make folders for its tables in the working directory."""
 

@@ -82,12 +82,12 @@ class Topics:
         basics = {"bootstrap.servers": self.settings.broker, "log_level": 0, "partitioner": PARTITIONERS[partitioner]}
         return Producer(basics | {"enable.idempotence": True, "socket.nagle.disable": True} | settings)
 
-    def load(self, students: int, events: int, skip: int = 0) -> None:
+    def load(self, students: int, events: int) -> None:
         tutor, topic = (
             self.tutor(**{"linger.ms": 100, "queue.buffering.max.messages": 0}),
             self.settings.topic("events"),
         )
-        for number, (key, event, _) in enumerate(islice(workload.events(students), skip, skip + events)):
+        for number, (key, event, _) in enumerate(islice(workload.events(students), events)):
             tutor.produce(topic, event, key)
             if not number % 100_000:
                 tutor.flush()
