@@ -18,7 +18,8 @@ class Cost(NamedTuple):
 
 def run_command(home: Path, *arguments: object) -> Cost:
     started, command = time.perf_counter(), [*TUTORLOOP, *map(str, arguments)]
-    process = subprocess.Popen(command, env=os.environ | {"TUTORLOOP_HOME": str(home)}, stdout=subprocess.DEVNULL)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("TUTORLOOP_", "MLFLOW_"))}
+    process = subprocess.Popen(command, env=env | {"TUTORLOOP_HOME": str(home)}, stdout=subprocess.DEVNULL)
     peak_kb = 0
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         # The usage's own peak would count this process, from which the child was forked.
