@@ -2,11 +2,16 @@
 
 import sys
 import time
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
+import tomlkit
 
+from benchmarks.command import run_command
+from benchmarks.stream import workload
 from benchmarks.stream.rig import Broker, Topics, listens, metric, require_running
-from benchmarks.stream.workload import CYCLE
+from features.home import Home
 from tutorloop.stack.processes import Process
 
 WARM_UP_S = 2
@@ -23,11 +28,12 @@ def throughputs(broker: Broker, engines: list[str], students: int, events: int, 
             topics.deploy(1)
             topics.load(students, events)
         with topics.running(engine, shared) as process:
-            wait_for_replies(topics, process, events // CYCLE, seconds)
+            wait_for_replies(topics, process, events // workload.CYCLE, seconds)
         rates[engine] = _rate(topics)
         print(f"{students:,} students: {engine} {rates[engine]:,.0f} events a second", file=sys.stderr)
         if engine == "tutorloop":
             rates["tutorloop_sink"] = _sink_rate(topics)
+            rates["tutorloop_import"] = _import_rate(broker.scratch / f"import-{students}", students, events)
     return rates
 
 
@@ -47,7 +53,16 @@ def _rate(topics: Topics) -> float:
         times += [reply.timestamp()[1] / 1000 for reply in reader.consume(10_000, 0.2)]
     reader.close()
     steady = np.array(times)[np.array(times) >= min(times) + min(WARM_UP_S, (max(times) - min(times)) / 5)]
-    return CYCLE * len(steady) / float(np.ptp(steady))
+    return workload.CYCLE * len(steady) / float(np.ptp(steady))
+
+
+def _import_rate(folder: Path, students: int, events: int) -> float:
+    """`tutorloop import` on the same events and study, from its start until they are in the warehouse."""
+    settings = workload.STUDY.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+    (Home(folder).folder("studies") / "default.toml").write_text(tomlkit.dumps(settings))
+    with (log := folder / "log.jsonl").open("wb") as file:
+        file.writelines(event + b"\n" for _, event, _ in islice(workload.events(students), events))
+    return events / run_command(folder, "import", log).seconds
 
 
 def _sink_rate(topics: Topics) -> float:

@@ -24,6 +24,8 @@ from features.records import Packed, Records, Reject
 from features.views import among
 from features.warehouse import Batch, Warehouse
 
+FILE_BYTES = 12 << 20
+"""Of events as JSON, in one Parquet file."""
 _REPLACED_ROWS = {
     "events": IMPORTED_WORK,
     "decisions": "source <> 'live'",
@@ -42,6 +44,7 @@ class Draft:
         self._warehouse, self._batch = warehouse, Batch(folder, Manifest(imports=[self.id]), warehouse.home)
         self._writer, self._writing = writer, Future[None]()
         self._writing.set_result(None)
+        self._unwritten: list[Packed] = []
         self._events_again, self._decisions_again = Counter[str](), Counter[str]()
 
     def rebuild(self, student: Key, work: list[EventDict]) -> None:
@@ -52,8 +55,13 @@ class Draft:
         self._decisions_again.update(LEVEL_OF[event["action"]] for event in work if event["type"] == "shown")
 
     def add_records(self, records: Records) -> None:
-        """Written on a second thread while the caller folds the next rows."""
-        packed = records.packed()
+        self._unwritten.append(records.packed())
+        if sum(len(packed.events) for packed in self._unwritten) >= FILE_BYTES:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        """A second thread writes while the caller folds the next rows."""
+        packed, self._unwritten = Packed.join(self._unwritten), []
         self._writing.result()
         self._writing = self._writer.submit(self._write, packed)
 
@@ -71,6 +79,7 @@ class Draft:
         self.summary.count_decisions(decisions["level"], features)
 
     def publish(self, sources: list[Source], study: str) -> None:
+        self._hand_over()
         self._writing.result()
         if not (self.summary.events or self.summary.decisions):
             return

@@ -18,7 +18,10 @@ from features.readers.sequence import NO_CLOCK, START_BEFORE
 from features.records import Records
 
 CHUNK_EVENTS = 50_000
-QUIET_CHUNKS = 8
+"""Each chunk with stored students costs a query."""
+NEW_CHUNK_EVENTS = 1_000
+"""Few enough to stay in the processor's cache."""
+QUIET_EVENTS = 400_000
 _CLOCKLESS_UNTIL = NO_CLOCK + timedelta(days=3650)
 _who = itemgetter("study", "student")
 
@@ -27,7 +30,7 @@ class LogImport:
     def __init__(self, home: Home, history: History, draft: Draft, *, replacing: bool) -> None:
         self._fold, self._veil = Fold(home.study), Veil(home)
         self._history, self._draft, self._summary, self._replacing = history, draft, draft.summary, replacing
-        self._resting, self._chunks = RestingStudents(), 0
+        self._resting, self._since_rest = RestingStudents(), 0
         self._ids: dict[Key, Ids] = {}
         self._resumed: set[Key] = set()
         self.withdrawn: set[Key] = set()
@@ -35,7 +38,7 @@ class LogImport:
 
     def add_stream(self, events: Iterator[EventDict]) -> None:
         """Events as a tutor sent them, with the students mixed. They count in the order of their arrival."""
-        while chunk := list(islice(events, CHUNK_EVENTS)):
+        while chunk := list(islice(events, CHUNK_EVENTS if self._ids else NEW_CHUNK_EVENTS)):
             new = self._new(self._admit(chunk))
             if returning := (set(map(_who, new)) & self._history.students) - self._resumed:
                 for _, stored in self._history.events(returning):
@@ -61,10 +64,11 @@ class LogImport:
         self._resting.close()
 
     def _store(self) -> None:
-        self._draft.add_records(self._fold.take_records())
-        self._chunks += 1
-        if not self._chunks % QUIET_CHUNKS:
+        self._draft.add_records(records := self._fold.take_records())
+        self._since_rest += len(records.events)
+        if self._since_rest >= QUIET_EVENTS:
             self._resting.put_away(self._fold)
+            self._since_rest = 0
 
     def _admit(self, chunk: list[EventDict]) -> list[EventDict]:
         """The events under their students' stored ids, less those of students who withdrew."""

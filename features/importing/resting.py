@@ -23,7 +23,7 @@ class RestingStudents:
         fold.changed.clear()
 
     def wake(self, fold: Fold, students: set[Key]) -> None:
-        for key in students - fold.students.keys():
+        for key in students.difference(fold.students):
             if found := self._disk.execute("SELECT state FROM states WHERE (study, student) = (?, ?)", key).fetchone():
                 fold.students[key] = _decode(found[0])
 

@@ -7,7 +7,7 @@ import pytest
 from features.errors import UserError
 from features.fold import Fold
 from features.frames import frames
-from features.importing import logs
+from features.importing import draft, logs
 from tests.features.logs import Lab, event, json_lines, lesson, tabbed, transaction
 
 OUTCOMES = ("CORRECT", "INCORRECT", "HINT", "CORRECT", "CORRECT")
@@ -22,6 +22,8 @@ TABLE = "student,step,action,reward,x,note\na,1,ps,1.5,20,late\na,0,WE,,10,fine\
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "CHUNK_EVENTS", 200)
+    monkeypatch.setattr(logs, "NEW_CHUNK_EVENTS", 70)
+    monkeypatch.setattr(draft, "FILE_BYTES", 40_000)
     return Lab(tmp_path)
 
 
@@ -54,7 +56,7 @@ def test_a_later_event_log_continues_each_students_state(lab):
 def test_a_student_who_waited_on_disk_goes_on_unchanged(lab, monkeypatch):
     log = json_lines([*lesson("a")[:6], *lesson("b", 200), *lesson("a")[6:]])
     lab.load(log, study="held")
-    monkeypatch.setattr(logs, "QUIET_CHUNKS", 1)
+    monkeypatch.setattr(logs, "QUIET_EVENTS", 1)
     lab.load(log, study="spilled")
     assert lab.states("spilled") == lab.states("held")
 
