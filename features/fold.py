@@ -13,7 +13,7 @@ from features.curriculum import Curriculum
 from features.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of, unix_seconds
 from features.identity import spell
 from features.records import Decision, Records
-from features.resends import LATE, RESENT, admit
+from features.resends import LATE, NO_ROOM, RESENT, admit, grow
 from features.state import ENDED, SHOWN, WORKED, Student
 from features.study import Study
 
@@ -82,7 +82,9 @@ class Fold:
         event["time"] = time = unix_seconds(event["time"])
         # Scores and rosters come from gradebooks, whose times say nothing of the student's work.
         paperwork = kind == "score" or kind == "enrol"
-        seq = admit(student.window, xxh3_64_intdigest(event["id"].encode()), nan if paperwork else time)
+        fingerprint = xxh3_64_intdigest(event["id"].encode())
+        while (seq := admit(student.window, fingerprint, nan if paperwork else time)) == NO_ROOM:
+            grow(student.window)
         if seq == RESENT:
             if kind == "decision_request" and self._answering:
                 self.retries.append((key, student, event["id"]))

@@ -9,12 +9,11 @@ from features.warehouse import Snapshot, Warehouse
 
 
 @contextmanager
-def pinned(warehouse: Warehouse, memory_limit: str = "1GB") -> Iterator[DuckDBPyConnection]:
-    """The views over hard links to today's files. Work past the memory limit spills to disk."""
+def pinned(warehouse: Warehouse) -> Iterator[DuckDBPyConnection]:
+    """The views over hard links to today's files."""
     with warehouse.batches.draft() as folder:
         for batch in warehouse.snapshot().batches:
             for file in batch.glob("*.parquet"):
                 (folder / file.name).hardlink_to(file)
         with Snapshot([folder], warehouse.home).connect() as connection:
-            connection.execute(f"SET memory_limit = '{memory_limit}'")
             yield connection

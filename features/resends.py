@@ -2,7 +2,7 @@
 
 A window is one buffer of 64-bit numbers: how many events have counted, four times, and a ring of the ids' hashes.
 The first time is the newest among the blocks of ids that have begun to leave the ring. The others are the newest
-of each later block.
+of each later block. The ring grows to its full size a block at a time.
 """
 
 from math import inf
@@ -12,19 +12,25 @@ import numpy as np
 from numba import njit, types
 
 BLOCK = 64
-RESENT, LATE = 0, -1
+RESENT, LATE, NO_ROOM = 0, -1, -2
 _RING = 3 * BLOCK
 
 
+def grow(window: bytearray) -> None:
+    window += bytes(8 * BLOCK)
+
+
 def empty_window(counted: int = 0) -> bytearray:
-    return bytearray(pack("q4d", counted, -inf, -inf, -inf, -inf) + bytes(8 * _RING))
+    return bytearray(pack("q4d", counted, -inf, -inf, -inf, -inf))
 
 
 @njit(cache=True)
 def _admit(window: bytearray, fingerprint: int, time: float) -> int:
-    """Add an event, and return its number, from 1; or else RESENT or LATE. One whose time is NaN is never late."""
+    """Add an event, and return its number, from 1; or else RESENT, LATE or NO_ROOM. A NaN time is never late."""
     counted, times = np.frombuffer(window, np.int64), np.frombuffer(window, np.float64)[1:5]
     seq, ids, resent = counted[0], np.frombuffer(window, np.uint64)[5:], False
+    if len(ids) < min(seq + 1, _RING):
+        return NO_ROOM
     for at in range(min(seq, _RING)):
         resent |= ids[at] == fingerprint
     if resent:

@@ -23,6 +23,8 @@ from streams.outbox import Outbox, Outgoing, send_all
 from streams.partition import Partition, Position
 
 PIECE_BYTES = 4 << 20
+BATCH_BYTES = 8 << 20
+"""Each batch waits several turns of a busy loop, so few large ones keep a commit short. It must fit a segment."""
 CONTINUES = b"+"
 """The key of a ledger record whose entry goes on in the next one."""
 
@@ -41,7 +43,7 @@ class Checkpoints:
             kafka,
             transactional_id=kafka.topic(f"worker-{number}"),
             compression_type="snappy",
-            max_batch_size=PIECE_BYTES,
+            max_batch_size=BATCH_BYTES,
         )
 
     async def restore(self, deployments: Deployments) -> Partition:

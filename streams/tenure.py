@@ -12,6 +12,8 @@ from streams.partition import Partition
 
 CHECKPOINT_EVERY_S = 1.0
 CHECKPOINT_AT_LEAST_EVERY_S = 5.0
+CATCH_UP_S = 10.0
+"""The same before the first checkpoint, so that a large one does not slow the replay on which students wait."""
 STUDENTS_PER_S = 500
 """A checkpoint writes each changed student whole. With more of them than this a second, checkpoints thin out."""
 log = logging.getLogger(__name__)
@@ -33,13 +35,10 @@ class Tenure:
             log.info("restored %d students of partition %d", partition.students, partition.number)
             on_restored()
             await self._rest(phase * CHECKPOINT_EVERY_S)
-            while not self._ending.is_set():
-                rested = 0.0
-                while rested < CHECKPOINT_AT_LEAST_EVERY_S and len(partition.fold.changed) >= STUDENTS_PER_S * rested:
-                    await self._rest(CHECKPOINT_EVERY_S)
-                    rested += CHECKPOINT_EVERY_S
-                if not self._ending.is_set():
-                    await self.commit()
+            longest_s = CATCH_UP_S
+            while await self._due(partition, longest_s):
+                await self.commit()
+                longest_s = CHECKPOINT_AT_LEAST_EVERY_S
         finally:
             self.partition = None
         await self._checkpoints.close()
@@ -51,6 +50,14 @@ class Tenure:
 
     def end(self) -> None:
         self._ending.set()
+
+    async def _due(self, partition: Partition, longest_s: float) -> bool:
+        """Wait until the next checkpoint. False if the tenure ends first."""
+        rested = 0.0
+        while rested < longest_s and len(partition.fold.changed) >= STUDENTS_PER_S * rested:
+            await self._rest(CHECKPOINT_EVERY_S)
+            rested += CHECKPOINT_EVERY_S
+        return not self._ending.is_set()
 
     async def _rest(self, seconds: float) -> None:
         with suppress(TimeoutError):

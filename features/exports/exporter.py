@@ -54,6 +54,8 @@ def export(
             counts = WRITERS[form](selection, Path(folder) / target.name)
             _move(Path(folder), target.parent, overwrite)
             return counts, selection.without_consent
+    except duckdb.OutOfMemoryException:
+        raise UserError(f"{target}: there is too little memory; export one --study or --view at a time") from None
     except (OSError, duckdb.IOException) as error:
         raise UserError(f"{target}: cannot be written: {getattr(error, 'strerror', None) or error}") from None
 

@@ -21,7 +21,7 @@ def write_duckdb(selection: Selection, target: Path) -> dict[str, int]:
 
 
 def write_parquet(selection: Selection, target: Path) -> dict[str, int]:
-    # Several threads would hold sorted row groups that cannot spill, and pass the memory limit. One is no slower.
+    # Several threads would hold sorted row groups that cannot spill to disk. One is no slower.
     selection.connection.execute("SET threads = 1")
     return _write_files(selection, target, "parquet", "COMPRESSION zstd", lambda view: "*")
 

@@ -32,6 +32,7 @@ def import_files(warehouse: Warehouse, paths: Iterable[Path], options: Options, 
     sources, home = recognise_all(paths, options), warehouse.home
     # One import at a time, so that each sees all that the one before it added.
     with FileLock(home.folder("locks") / "import"), open_draft(warehouse) as draft, pinned(warehouse) as connection:
+        connection.execute("SET memory_limit = '1GB'")  # work past it spills to disk
         draft.summary.formats = Counter(source.format for source in sources)
         withdrawn = _add_logs(sources, options, connection, home, draft, replace)
         if tables := of_kind(sources, "decisions"):
