@@ -28,7 +28,9 @@ def read_scores(table: Table, report: Report) -> Iterator[EventDict]:
     """Ids follow from the table's whole content: the same table adds nothing again, and a corrected one regrades."""
     table.settle_dates("time", report)
     tests = _tests(table, report)
-    edition = digest(sorted([row.text(name) for name in ("student", "arm", *tests)] for row in table.rows()))
+    headed = {test: table.header.full_marks(test) for test in tests}
+    rows = sorted([row.text(name) for name in ("student", "arm", *tests)] for row in table.rows())
+    edition = digest(rows, [*headed.values()])
     now, earlier = datetime.now(UTC), dict[str, tuple[int, object]]()
 
     def read(row: Row) -> Iterator[EventDict]:
@@ -44,9 +46,7 @@ def read_scores(table: Table, report: Report) -> Iterator[EventDict]:
             yield make_event(id=f"{edition}-arm", type="enrol", time=now, arm=arm, **shared)
         for test, (score, full) in grades.items():
             fields = {"id": f"{edition}-{digest(test)}", "time": _sitting(row) or now, "test": test}
-            yield make_event(
-                type="score", score=score, max_score=full or table.header.full_marks(test), **fields, **shared
-            )
+            yield make_event(type="score", score=score, max_score=full or headed[test], **fields, **shared)
 
     return _one_spelling_of_arms(table.convert("student", read, report))
 

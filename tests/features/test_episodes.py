@@ -10,7 +10,8 @@ from features.home import Home
 from features.warehouse import Warehouse
 from registry.teacher import Teacher
 from tutorloop.settings import Settings
-from tutorloop.status import find_status, status_text
+from tutorloop.status.findings import find_status
+from tutorloop.status.text import status_text
 
 DAY = 86_400
 

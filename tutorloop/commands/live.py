@@ -30,7 +30,8 @@ def status(as_json: JsonOption = False) -> None:
     import json
 
     from tutorloop.settings import load_settings
-    from tutorloop.status import find_status, status_text
+    from tutorloop.status.findings import find_status
+    from tutorloop.status.text import status_text
 
     found = find_status(load_settings())
     typer.echo(json.dumps(found) if as_json else status_text(found))

@@ -1,0 +1,1 @@
+"""`tutorloop status`."""

@@ -1,0 +1,58 @@
+"""The findings in words, each with its remedy."""
+
+from features.catalogue import NAMES
+from tutorloop.rows import Record
+
+
+def status_text(status: Record) -> str:
+    kafka = status["kafka"]
+    lines = [f"Home      {status['home']}"]
+    if "error" in kafka:
+        lines.append(f"Kafka     down: {kafka['error']}")
+    else:
+        lines.append(f"Kafka     {kafka['broker']}")
+        lines.append(f"Workers   {kafka['workers']}, behind by {kafka['workers_lag']:,} events")
+        lines.append(f"Sink      behind by {kafka['sink_lag']:,} ledger records")
+    for name, up in status["services"].items():
+        lines.append(f"  {name:10}{'up' if up else 'DOWN':6}{status['pages'].get(name, '')}".rstrip())
+    serving = kafka.get("serving", {})
+    for name in sorted(status["studies"].keys() | serving.keys()):
+        lines += ["", f"Study {name}"]
+        if "error" not in kafka:
+            lines += _serving_lines(serving.get(name, {"models": {}, "refused": {}}))
+        lines += _data_lines(status["studies"][name]) if name in status["studies"] else ["  No events yet."]
+    if status["rejects"]:
+        lines += ["", 'The latest reasons for rejects in the last day (all of them: tutorloop sql "FROM rejects")']
+        lines += [
+            f"  {row['events']:,} x {row['reason']!r} in {row['study']!r}, latest {row['latest']}"
+            for row in status["rejects"]
+        ]
+    return "\n".join(lines)
+
+
+def _serving_lines(serving: Record) -> list[str]:
+    lines = [f"  Serves {model} as {alias}." for alias, model in serving["models"].items()]
+    refusals = [f"  ! The {alias} is refused: {reason}" for alias, reason in serving["refused"].items()]
+    return (lines or ["  Serves no model, so it explores at random."]) + refusals
+
+
+def _data_lines(study: Record) -> list[str]:
+    episodes = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in study["episodes"].items())
+    unfilled = study["unfilled_features"]
+    findings = [
+        (not study["decisions"], "No decisions yet. Send a `decision_request`, or `shown` for its own choice."),
+        (study["never_echoed"], "{never_echoed:,} decisions were never echoed, so cannot train. Send `shown`, with "
+                                "an id of its own."),
+        (study["overridden"], "{overridden:,} decisions were overridden, or echoed without `decision`, and are weaker "
+                              "evidence."),
+        (study["stray_echoes"], "{stray_echoes:,} echoes name no request of their student. Check their `decision`."),
+        (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` events, or import a gradebook."),
+        (study["misnamed_tests"], "Scores have come, but {misnamed_tests}."),
+        (study["no_pretest"], "{no_pretest:,} of them have a post-test, and lack only the pretest."),
+        (study["late_events"], "{late_events:,} events came too late to move a feature. Send in order."),
+        (unfilled, f"{len(unfilled)} of {len(NAMES)} features were never filled, such as {', '.join(unfilled[:3])}. "
+                   "--json lists all, and docs/features.md says what fills each."),
+    ]  # fmt: skip
+    summary = f"  {study['students']:,} students ({episodes}); {study['decisions']:,} decisions."
+    excluded = [f"  {count:,} excluded: {reason!r}" for reason, count in study["exclusions"].items()]
+    return [summary, *excluded, *(f"  ! {text.format(**study)}" for found, text in findings if found)]
