@@ -76,7 +76,8 @@ def _clear_runs(settings: Settings, alias: str, studies: list[str]) -> list[str]
     home = settings.home
     heirs = [name for name, study in home.studies().items() if set(study.train_on) & set(studies)]
     for name in {*studies, *heirs}:
-        shutil.rmtree(home.path / "checkpoints" / name, ignore_errors=True)
+        for unfinished in (home.path / "checkpoints").glob(f"{name}.*"):  # one for each recipe
+            shutil.rmtree(unfinished)
     if not settings.mlflow_uri and not (home.path / "mlflow.db").exists():
         return []
     registry = Registry(settings.tracking_uri)

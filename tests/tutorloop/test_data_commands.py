@@ -4,9 +4,11 @@ import pytest
 from typer.testing import CliRunner
 
 from features.errors import UserError
+from features.home import Home
 from registry.store import Registry, Run
 from tests.features.logs import event, json_lines, lesson
 from tests.registry.policies import constant_policy
+from tests.tutorloop import classes
 from trainer.evidence.roster import ROSTER_FILE, Roster, read_roster, student_hash
 from tutorloop.cli import app
 from tutorloop.settings import load_settings
@@ -92,3 +94,12 @@ async def test_forget_erases_the_live_state_even_if_kafka_was_down(site):
     await teach(3)
     assert site.sql("SELECT student, count(*) FROM events GROUP BY ALL") == [("s3", 4)]
     assert not list((site.home.path / "withdrawals").iterdir())
+
+
+def test_forget_deletes_the_networks_of_an_interrupted_training(tmp_path):
+    home = Home(tmp_path)
+    kept, gone = (home.folder("checkpoints") / name for name in ("spring.ju", "fall.ju"))
+    kept.mkdir()
+    gone.mkdir()
+    classes.run(home, "forget", "ann", "--study", "fall")
+    assert (kept.exists(), gone.exists()) == (True, False)
