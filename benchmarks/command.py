@@ -1,9 +1,10 @@
-"""Runs a `tutorloop` command as a user would, and measures the whole process, start-up included."""
+"""Times a call, or a `tutorloop` command as a user would run it: the whole process, start-up included."""
 
 import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,3 +31,9 @@ def run_command(home: Path, *arguments: object) -> Cost:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, round(peak_kb / 1024))
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started

@@ -72,12 +72,8 @@ def _cpu_s(workers: list[Process]) -> float:
 
 def _memory(students: int = 100) -> dict[str, dict[str, float]]:
     """What one student's state takes, in a worker's memory and in a checkpoint, as they work on."""
-    teacher, events, done, result = (
-        Teacher(workload.STUDY, {"champion": workload.policy()}),
-        workload.events(students),
-        0,
-        {},
-    )
+    teacher, events = Teacher(workload.STUDY, {"champion": workload.policy()}), workload.events(students)
+    done, result = 0, {}
     for each in (50, 500, 5_000):
         for _ in range(each - done):
             teacher.send(json.decode(event) for _, event, _ in islice(events, students))

@@ -10,6 +10,7 @@ from features.events import validate
 from features.fold import Fold
 from features.frames import frames
 from features.home import Home
+from features.study import Study
 from features.warehouse import Warehouse
 from trainer.corpus import Corpus
 from trainer.loading import load_corpus
@@ -17,11 +18,15 @@ from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.drivers import log
 
 
+def store_study(home: Home, study: Study) -> None:
+    settings = tomlkit.dumps(study.model_dump(mode="json", exclude_defaults=True, exclude_none=True))
+    (home.folder("studies") / f"{study.name}.toml").write_text(settings)
+
+
 def store_class(warehouse: Warehouse, cohort: Cohort) -> None:
     """Store the study's file, and the log of the class under a tutor that chooses at random."""
     study, events = cohort.study, log(cohort)
-    settings = tomlkit.dumps(study.model_dump(mode="json", exclude_defaults=True, exclude_none=True))
-    (warehouse.home.folder("studies") / f"{study.name}.toml").write_text(settings)
+    store_study(warehouse.home, study)
     fold = Fold(lambda name: study)
     with warehouse.batch() as batch:
         while chunk := list(islice(events, 50_000)):

@@ -3,7 +3,6 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -12,7 +11,7 @@ from typing import Any
 
 from aiohttp.test_utils import TestClient, TestServer
 
-from benchmarks.command import run_command
+from benchmarks.command import run_command, seconds_of
 from benchmarks.semesters import store
 from features.catalogue import NAMES
 from features.glossary import VIEWS
@@ -94,12 +93,6 @@ def _python(settings: Settings) -> dict[str, float]:
     mlflow.set_registry_uri(settings.tracking_uri)
     model = mlflow.pyfunc.load_model("models:/demo@champion")
     return {
-        "load_corpus": _seconds(lambda: load_corpus(warehouse, settings.home.study("demo"))),
-        "pyfunc_predict": _seconds(lambda: model.predict(table)),
+        "load_corpus": seconds_of(lambda: load_corpus(warehouse, settings.home.study("demo"))),
+        "pyfunc_predict": seconds_of(lambda: model.predict(table)),
     }
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started

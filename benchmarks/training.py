@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks import plain_torch
+from benchmarks.command import seconds_of
 from benchmarks.simulated import simulated_corpus
 from trainer.learner import silent
 from trainer.papers.device import compute_type
@@ -33,10 +33,10 @@ def run(students: int = 1148, steps: int = 2000, grid_steps: int = 2000, repeats
 
     jobs = [task.job(candidate) for candidate in candidates(settings).values()]
     runner, outcomes = Runner(settings, silent), []
-    ours = _seconds(lambda: outcomes.extend(runner.run(jobs, "")))
+    ours = seconds_of(lambda: outcomes.extend(runner.run(jobs, "")))
     if any(isinstance(outcome, Diverged) for outcome in outcomes):
         raise SystemExit("a model diverged and stopped early, so the timing would flatter")
-    plain = _seconds(lambda: [plain_torch.fit(job) for job in jobs])
+    plain = seconds_of(lambda: [plain_torch.fit(job) for job in jobs])
     return {
         "ratios": {"dqn_vs_d3rlpy": one["ours"] / one["d3rlpy"], "grid_vs_plain": plain / ours},
         "dqn_steps_per_second": one,
@@ -64,7 +64,7 @@ def _one_network(job: Job, steps: int, repeats: int) -> dict[str, float]:
     for count in (50, *[steps] * repeats):
         for name, (fit, precision) in contenders.items():
             settings = train_settings({"dqn": {"iterations": count, "precision": precision}})
-            rates[name].append(count / _seconds(partial(fit, replace(job, settings=settings))))
+            rates[name].append(count / seconds_of(partial(fit, replace(job, settings=settings))))
     return {name: median(measured[1:]) for name, measured in rates.items()}
 
 
@@ -91,9 +91,3 @@ def _d3rlpy_fitter(job: Job) -> Callable[[Job], None]:
             config.create().fit(dataset, own.iterations, own.iterations, **quiet)
 
     return fit
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started

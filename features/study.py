@@ -136,6 +136,11 @@ class Study(Section):
         return self.simulated or self.name == "demo"
 
     @property
+    def lineage(self) -> tuple[str, ...]:
+        """Whose model stands for this study: its own, or else that of the latest study that it trains on."""
+        return (self.name, *reversed(self.train_on))
+
+    @property
     def slots(self) -> tuple[str, ...]:
         """The principles or skills with features of their own: `skill_slots`, else the first six in `skills`."""
         listed = dict.fromkeys(skill.principle or name for name, skill in self.skills.items())

@@ -101,7 +101,7 @@ class Publisher:
     def _follow(self, study: Study, alias: str, serving: Shipped | None) -> Shipped | None:
         if not (registry := self._registry):
             return serving
-        for name in (study.name, *reversed(study.train_on)) if alias == CHAMPION else (study.name,):
+        for name in study.lineage if alias == CHAMPION else (study.name,):
             if (version := registry.version_of(name, alias)) is None:
                 continue
             if serving and (serving.name, serving.version) == (name, version):

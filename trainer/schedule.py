@@ -65,7 +65,7 @@ class Schedule:
 
     def _trained_on(self, study: Study) -> int:
         """The complete episodes behind the newest version: the study's own, or else an earlier semester's."""
-        for name in (study.name, *reversed(study.train_on)):
+        for name in study.lineage:
             if versions := self.registry.versions(name):
                 return int(self.registry.tags(name, versions[-1]).get("complete_episodes", 0))
         return 0

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import tomlkit
 
 from benchmarks.command import run_command
+from benchmarks.simulated import store_study
 from benchmarks.stream import workload
 from benchmarks.stream.rig import Broker, Topics, listens, metric, require_running
 from features.home import Home
@@ -58,8 +58,7 @@ def _rate(topics: Topics) -> float:
 
 def _import_rate(folder: Path, students: int, events: int) -> float:
     """`tutorloop import` on the same events and study, from its start until they are in the warehouse."""
-    settings = workload.STUDY.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
-    (Home(folder).folder("studies") / "default.toml").write_text(tomlkit.dumps(settings))
+    store_study(Home(folder), workload.STUDY)
     with (log := folder / "log.jsonl").open("wb") as file:
         file.writelines(event + b"\n" for _, event, _ in islice(workload.events(students), events))
     return events / run_command(folder, "import", log).seconds

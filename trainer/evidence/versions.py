@@ -57,7 +57,7 @@ class Judge:
 
     def serving(self) -> tuple[str, int] | None:
         """The study's champion, or else the one that it inherits."""
-        for name in (self.study.name, *reversed(self.study.train_on)):
+        for name in self.study.lineage:
             if version := self.registry.version_of(name, CHAMPION):
                 return name, version
         return None
