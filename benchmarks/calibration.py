@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.classrooms import NO_EFFECT, Room, named
-from features.study import Serving
+from features.contract.study import Serving
 from registry.policy import Policy
 from trainer.advantage.learner import fit
 from trainer.corpus import Corpus
 from trainer.evidence.assessment import assess
 from trainer.evidence.record import Evidence
-from trainer.evidence.trial import cross_fitted
+from trainer.split import cross_fitted
 
 EXPLORATION = Serving().exploration
 FIRST_SEED = 1000

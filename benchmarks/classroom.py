@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from features.events import Level
+from features.contract.events import Level
 from registry.policy import WINDOW, Policy
 from trainer.corpus import Corpus, Decisions
 

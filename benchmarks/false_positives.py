@@ -5,7 +5,7 @@ from random import Random
 
 import pandas as pd
 
-from features.study import Study
+from features.contract.study import Study
 from tutorloop.design.blocks import draw_blocks
 from tutorloop.report.analysis import Analysis
 from tutorloop.report.sample import Sample

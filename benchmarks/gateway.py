@@ -26,8 +26,9 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from benchmarks.http_load import post_steadily
 from features.catalogue import NAMES
 from registry.store import Registry
+from streams.control.deployments import wait_until_deployed
 from streams.gateway.sockets import allow_many_connections
-from streams.link import open_link
+from streams.kafka.link import open_link
 from tests.registry.policies import random_policy
 from tutorloop.client import Client
 from tutorloop.settings import Settings
@@ -80,7 +81,7 @@ def _stack() -> Iterator[Settings]:
 
 async def _deployed(settings: Settings) -> None:
     async with open_link(settings.kafka) as link:
-        await link.deployed(settings.home.study("default"), champion=1)
+        await wait_until_deployed(link.cluster, settings.home.study("default"), champion=1)
 
 
 def _turns() -> Iterator[Turn]:

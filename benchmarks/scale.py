@@ -19,13 +19,13 @@ from benchmarks.command import run_command
 from benchmarks.stream import workload
 from benchmarks.stream.rig import Broker, Topics, local_broker
 from benchmarks.stream.throughput import wait_for_replies
-from features.batches import TURN_S
-from features.frames import frames
-from features.home import Home
 from features.state import Student
 from features.warehouse import Warehouse
+from features.warehouse.batches import TURN_S
+from features.warehouse.frames import frames
+from features.warehouse.home import Home
 from registry.teacher import Teacher
-from streams.link import open_link
+from streams.kafka.link import open_link
 from streams.sink import STORE_EVERY_S
 from tutorloop.stack.processes import Process
 

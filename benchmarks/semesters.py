@@ -9,13 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from features.frames import frames
-from features.home import Home
 from features.warehouse import Warehouse
-from registry.deployment import CHAMPION
+from features.warehouse.frames import frames
+from features.warehouse.home import Home
+from registry.serving.deployment import CHAMPION
 from registry.store import Registry
 from registry.teacher import Teacher
-from trainer.evidence.versions import Judge
+from trainer.evaluation import Judge
 from trainer.pipeline import train
 from tutorloop.design.study_file import create_study_file
 from tutorloop.simulation.cohort import Cohort

@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 import tomlkit
 
-from features.events import validate
+from features.contract.events import validate
+from features.contract.study import Study
 from features.fold import Fold
-from features.frames import frames
-from features.home import Home
-from features.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.frames import frames
+from features.warehouse.home import Home
 from trainer.corpus import Corpus
 from trainer.loading import load_corpus
 from tutorloop.simulation.cohort import Cohort

@@ -14,9 +14,9 @@ from aiohttp.test_utils import TestClient, TestServer
 from benchmarks.command import run_command, seconds_of
 from benchmarks.semesters import store
 from features.catalogue import NAMES
-from features.glossary import VIEWS
 from features.warehouse import Warehouse
-from registry.deployment import CHAMPION
+from features.warehouse.glossary import VIEWS
+from registry.serving.deployment import CHAMPION
 from registry.store import Registry
 from registry.teacher import Teacher
 from trainer.loading import load_corpus

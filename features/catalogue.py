@@ -6,11 +6,11 @@ A released feature never changes meaning: a new definition gets a new name.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from features.contract.study import SKILL_SLOTS
 from features.counters import Cell, Span
 
 Group = Literal["autonomy", "temporal", "problem_solving", "performance", "hints"]
 Formula = Literal["value", "ratio", "elapsed"]
-SKILL_SLOTS = 6
 
 
 @dataclass(frozen=True)

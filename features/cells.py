@@ -11,7 +11,8 @@ import numpy as np
 from numba import njit, types
 from xxhash import xxh3_64_intdigest
 
-from features.catalogue import FEATURES, SKILL_SLOTS, Formula
+from features.catalogue import FEATURES, Formula
+from features.contract.study import SKILL_SLOTS
 from features.counters import (
     APPLY,
     COUNTERS,

@@ -6,10 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from features.catalogue import SKILL_SLOTS
 from features.cells import PRINCIPLE, SKILL, row_key
-from features.events import EventDict, ProblemFacts
-from features.study import Problem, Skill, Study
+from features.contract.events import EventDict, ProblemFacts
+from features.contract.study import SKILL_SLOTS, Problem, Skill, Study
 
 _STATED = (*ProblemFacts.__annotations__, "skills")
 _UNLISTED_SKILL, _UNLISTED_PROBLEM = Skill(), Problem()

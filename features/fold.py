@@ -9,13 +9,13 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from features import state
+from features.contract.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of, unix_seconds
+from features.contract.identity import spell
+from features.contract.study import Study
 from features.curriculum import Curriculum
-from features.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of, unix_seconds
-from features.identity import spell
 from features.records import Decision, Records
 from features.resends import LATE, NO_ROOM, RESENT, admit, grow
 from features.state import ENDED, SHOWN, WORKED, Student
-from features.study import Study
 
 Key = tuple[str, str]
 """Study and student."""

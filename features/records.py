@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, json
 
-from features.events import EventDict, Level
+from features.contract.events import EventDict, Level
 
 _JSON = json.Encoder()
 

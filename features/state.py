@@ -9,9 +9,9 @@ from msgspec import Struct, field
 from features import cells
 from features import counters as meanings
 from features.catalogue import NAMES
+from features.contract.events import EventDict, InvalidEvent
 from features.counters import ELICITING, PASSING, TELLING
 from features.curriculum import Curriculum, stated
-from features.events import EventDict, InvalidEvent
 from features.resends import empty_window
 
 SESSION_GAP_S = 1800.0

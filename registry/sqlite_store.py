@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow import MlflowClient
 
-from features.home import write_atomically
+from features.warehouse.home import write_atomically
 
 # MLflow stores absolute artifact paths and has no call that changes them.
 PATH_COLUMNS = {

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.policy import BrokenModel, Policy
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import json
 
-from features.errors import UserError
-from features.events import validate
+from features.contract.errors import UserError
+from features.contract.events import validate
+from features.contract.study import Study
 from features.fold import Fold
-from features.study import Study
-from registry.decide import answer
-from registry.deployment import Deployment, Served, mismatch
 from registry.policy import Policy
+from registry.serving.decide import answer
+from registry.serving.deployment import Deployment, ServedModel, mismatch
 
 
 class Teacher:
@@ -22,7 +22,7 @@ class Teacher:
         for version, (alias, policy) in enumerate((policies or {}).items(), start=1):
             if fault := mismatch(policy, study):
                 raise UserError(f"{alias} cannot serve the study {study.name}: {fault}")
-            models[alias] = Served(study.name, version, policy)
+            models[alias] = ServedModel(study.name, version, policy)
         self.deployment = Deployment(study, models)
         self.fold = Fold(lambda name: study, answering=True)
 

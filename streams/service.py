@@ -16,7 +16,7 @@ from aiohttp import web
 from aiokafka.errors import KafkaError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from features.errors import UserError
+from features.contract.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def fatal_errors() -> Iterator[None]:
         os._exit(1)
 
 
-def vital(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def fatal_task(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """A task whose failure ends the process."""
 
     async def guarded() -> None:

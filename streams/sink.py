@@ -8,14 +8,14 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from msgspec import msgpack
 
-from features.batches import Manifest
-from features.errors import UserError
-from features.frames import frames
+from features.contract.errors import UserError
 from features.records import Packed
 from features.warehouse import Warehouse
+from features.warehouse.batches import Manifest
+from features.warehouse.frames import frames
 from streams import metrics
-from streams.checkpoints import CONTINUES
-from streams.cluster import Cluster, consumer
+from streams.kafka.clients import consumer
+from streams.kafka.topics import CONTINUES, Cluster
 
 STORE_EVERY_S = 2.0
 STORE_BYTES = 48 << 20

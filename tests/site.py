@@ -7,7 +7,7 @@ import urllib.request
 from functools import partial
 
 from features.warehouse import Warehouse
-from streams.link import open_link
+from streams.kafka.link import open_link
 from tutorloop.settings import Settings
 from tutorloop.stack.jars import kafka_jars
 from tutorloop.stack.kafka_node import prepare_node

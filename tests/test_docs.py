@@ -11,9 +11,9 @@ import typer
 
 from benchmarks.simulated import store_class
 from features.catalogue import NAMES
-from features.home import Home
-from features.study import Study
+from features.contract.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from registry.policy import Policy
 from trainer.settings import train_settings
 from tutorloop.cli import app

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from trainer.corpus import Corpus, Decisions
 
 

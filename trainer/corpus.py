@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from features.events import Level
+from features.contract.events import Level
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ import polars as pl
 from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
-from features.errors import UserError
-from features.events import ACTIONS, Level
-from features.home import Home
-from features.scores import misnamed_tests
-from features.study import Study
-from features.tables import ALL_ACTIONS
+from features.contract.errors import UserError
+from features.contract.events import ACTIONS, Level
+from features.contract.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
+from features.warehouse.schema import ALL_ACTIONS
+from features.warehouse.scores import misnamed_tests
 from trainer.corpus import Corpus, Decisions
 
 EPISODES = """

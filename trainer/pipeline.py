@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from features.errors import UserError
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 from features.warehouse import Warehouse
-from registry.deployment import CHALLENGER, mismatch
 from registry.profile import PROFILE_FILE, write_profile
+from registry.serving.deployment import CHALLENGER, mismatch
 from registry.store import Registry, Run
 from trainer.advantage import learner as default
 from trainer.checks import check_corpus
+from trainer.evaluation import Judge, version_tags
 from trainer.evidence.record import Evidence
-from trainer.evidence.versions import Judge, version_tags
 from trainer.learner import Learner, Progress, Report, silent
 from trainer.loading import Source, load_corpus
 from trainer.settings import TrainSettings, train_settings

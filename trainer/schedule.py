@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
 
-from features.errors import UserError
-from features.home import Home
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from registry.store import Registry, RegistryError
 from trainer.learner import Progress, silent
 from trainer.loading import corpus_studies

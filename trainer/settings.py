@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from features.errors import UserError, describe
-from features.study import Positive, Section, Share
+from features.contract.errors import UserError, describe
+from features.contract.study import Positive, Section, Share
 
 Recipe = Literal["default", "dqn", "ausin", "ju"]
 Architecture = Literal["fc", "lstm"]

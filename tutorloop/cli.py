@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tutorloop.commands import data, evidence, gateway, live, research, services, simulate, train
 
 app = typer.Typer(

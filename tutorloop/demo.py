@@ -9,14 +9,15 @@ import tomlkit
 import typer
 from scipy import stats
 
-from features.home import write_atomically
-from features.study import Study
+from features.contract.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.home import write_atomically
 from registry.store import Registry
-from streams.link import open_link
-from trainer.evidence.promotion import promote_version
+from streams.control.deployments import wait_until_deployed
+from streams.kafka.link import open_link
 from trainer.evidence.text import summary
 from trainer.pipeline import train
+from trainer.promotion import promote_version
 from tutorloop.progress import show_progress
 from tutorloop.report.page import write_report
 from tutorloop.settings import Settings
@@ -78,7 +79,7 @@ def _teach(settings: Settings, study: Study, students: int, arm: str, champion: 
 
     async def run() -> None:
         async with open_link(settings.kafka) as link:
-            await link.deployed(study, champion)
+            await wait_until_deployed(link.cluster, study, champion)
             with show_progress() as progress:
                 await teach_live(cohort, link, lambda done: progress("Teaching", done / students))
                 progress("Storing episodes", 0)

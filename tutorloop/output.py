@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from features.errors import UserError
+from features.contract.errors import UserError
 
 
 @contextmanager

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable
 
-from features.events import EventDict
-from features.study import Study
-from streams.link import open_link
-from streams.settings import KafkaSettings
+from features.contract.events import EventDict
+from features.contract.study import Study
+from streams.control.deployments import wait_until_deployed
+from streams.kafka.link import open_link
+from streams.kafka.settings import KafkaSettings
 
 
 async def replay_log(
     kafka: KafkaSettings, study: Study, events: Iterable[EventDict], say: Callable[[str], None]
 ) -> int:
     async with open_link(kafka) as link:
-        await link.deployed(study)
+        await wait_until_deployed(link.cluster, study)
         sent = await link.send(map(_as_history, events))
         say(f"Sent {sent:,} events. Waiting for the workers and the sink.")
         await link.settled()

@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from features.errors import UserError
-from features.home import Home
+from features.contract.errors import UserError
+from features.warehouse.home import Home
 from streams.gateway.settings import GatewaySettings
-from streams.settings import KafkaSettings
+from streams.kafka.settings import KafkaSettings
 from tutorloop.stack.record import running_stack
 
 Port = Annotated[int, Field(ge=1, le=65_535)]

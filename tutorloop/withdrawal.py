@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 from aiokafka.errors import KafkaError
 
-from features.errors import UserError
-from features.forgetting import erase_students, rows_of
-from features.identity import is_personal, spell
-from features.privacy import Veil
+from features.contract.errors import UserError
+from features.contract.identity import is_personal, spell
 from features.warehouse import Warehouse
+from features.warehouse.erasure import erase_students, rows_of
+from features.warehouse.pseudonyms import Pseudonymiser
 from registry.store import Registry
-from streams.withdrawals import queue_withdrawal, send_withdrawals
-from trainer.evidence.roster import drop_student
+from streams.control.withdrawals import queue_withdrawal, send_withdrawals
+from trainer.fitted_students import drop_student
 from tutorloop.settings import Settings
 
 _PSEUDONYM = re.compile(r"p-[0-9a-f]{20}")
@@ -27,9 +27,9 @@ def studies_of(warehouse: Warehouse, student: str, chosen: list[str]) -> list[st
         raise UserError("the student's id is empty")
     if chosen:
         return chosen
-    veil = Veil(warehouse.home)
-    found = list(rows_of(warehouse, veil.alias(student)))
-    earlier = veil.forgotten_in(veil.alias(student))
+    pseudonymiser = Pseudonymiser(warehouse.home)
+    found = list(rows_of(warehouse, pseudonymiser.alias(student)))
+    earlier = pseudonymiser.forgotten_in(pseudonymiser.alias(student))
     if len({*found, *earlier}) > 1 and found and "@" not in student:
         options = " ".join(f"--study {study}" for study in found)
         raise UserError(f"{student} is an id in several studies, perhaps of different people; choose from {options}")
@@ -40,7 +40,7 @@ def studies_of(warehouse: Warehouse, student: str, chosen: list[str]) -> list[st
 
 def forget(settings: Settings, warehouse: Warehouse, student: str, studies: list[str]) -> Iterator[str]:
     """Yields what was done, as it is done. Running it again is harmless, and finishes what a failure left."""
-    alias = Veil(warehouse.home).alias(student)
+    alias = Pseudonymiser(warehouse.home).alias(student)
     rows: Counter[str] = Counter()
     for study, counts in rows_of(warehouse, alias).items():
         rows.update(counts if study in studies else {})

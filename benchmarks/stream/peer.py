@@ -7,11 +7,11 @@ from pathlib import Path
 from msgspec import msgpack
 
 from benchmarks.stream import workload
-from features.events import parse
+from features.contract.events import parse
 from features.fold import Fold
 from features.state import Student
-from registry.decide import answer
-from registry.deployment import Deployment, Served
+from registry.serving.decide import answer
+from registry.serving.deployment import Deployment, ServedModel
 
 BROKER, PREFIX = os.environ["TUTORLOOP_BROKER"], os.environ["TUTORLOOP_TOPIC_PREFIX"]
 EVENTS, DECISIONS = os.environ["BENCHMARK_EVENTS"], f"{PREFIX}.decisions"
@@ -21,7 +21,7 @@ TUNED = {"linger.ms": "0", "socket.nagle.disable": "true", "partitioner": "murmu
 """librdkafka's advice for low latency."""
 
 fold = Fold(lambda name: workload.STUDY, answering=True)
-_deployment = Deployment(workload.STUDY, {"champion": Served("default", 1, workload.policy(1))})
+_deployment = Deployment(workload.STUDY, {"champion": ServedModel("default", 1, workload.policy(1))})
 pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder(Student).decode
 
 

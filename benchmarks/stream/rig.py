@@ -17,8 +17,8 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from msgspec import msgpack
 
 from benchmarks.stream import workload
-from streams.cluster import POINTER_HEADER, connect
-from streams.deployments import Shipment, Shipped
+from streams.control.deployments import DeploymentRecord, ModelRecord
+from streams.kafka.topics import POINTER_HEADER, connect
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, healthy
 from tutorloop.stack.supervisor import local_stack
@@ -59,8 +59,8 @@ class Topics:
 
     def promotion(self, version: int) -> Callable[[Producer], None]:
         """What the sink sends on a promotion, ready to go through a producer that is busy with events."""
-        model, topic = Shipped("default", version, workload.policy(version).to_bytes()), self.settings.topic
-        shipment = msgpack.encode(Shipment(workload.STUDY.model_dump_json(), {"champion": model}, {}))
+        model, topic = ModelRecord("default", version, workload.policy(version).to_bytes()), self.settings.topic
+        shipment = msgpack.encode(DeploymentRecord(workload.STUDY.model_dump_json(), {"champion": model}, {}))
 
         def point(tutor: Producer, error: object, sent: Message) -> None:
             for number in range(self.settings.partitions):

@@ -11,7 +11,7 @@ from benchmarks.command import run_command
 from benchmarks.simulated import store_study
 from benchmarks.stream import workload
 from benchmarks.stream.rig import Broker, Topics, listens, metric, require_running
-from features.home import Home
+from features.warehouse.home import Home
 from tutorloop.stack.processes import Process
 
 WARM_UP_S = 2

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import json
 
 from features.catalogue import NAMES
-from features.events import ACTIONS
-from features.study import Study
+from features.contract.events import ACTIONS
+from features.contract.study import Study
 from registry.policy import Dense, Head, LevelPolicy, Network, Policy, Scaler
 
 SKILLS = [f"skill-{number}" for number in range(12)]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from features.errors import UserError
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 from streams.gateway.settings import GatewaySettings
 from streams.gateway.wire import Refusal
 

@@ -15,7 +15,7 @@ from streams.gateway.platforms import VERSION_HEADER, platform_routes, xapi_vers
 from streams.gateway.relay import Relay
 from streams.gateway.sockets import accepting, allow_many_connections
 from streams.gateway.wire import MAX_BODY_BYTES, Refusal
-from streams.service import health_routes, vital
+from streams.service import fatal_task, health_routes
 
 ANSWERS = Counter("tutorloop_gateway_answers", "Requests that this gateway has answered.", ["status"])
 _PREFLIGHT = {
@@ -68,7 +68,7 @@ async def run_gateway(access: Access, relay: Relay, host: str, port: int, stop: 
     runner = web.AppRunner(application(access, relay), access_log=None, shutdown_timeout=relay.timeout_s)
     await runner.setup()
     assert runner.server
-    linking = vital(relay.run())
+    linking = fatal_task(relay.run())
     await relay.opened.wait()
     gc.freeze()
     gc.set_threshold(20_000)

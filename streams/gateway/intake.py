@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
 
-from features.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, level_of, parse
+from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, level_of, parse
 from streams.gateway.access import Grant
 
 RESEARCHERS_EVENTS = ("enrol", "forget")

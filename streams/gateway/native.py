@@ -7,7 +7,7 @@ from streams.gateway.access import Access
 from streams.gateway.intake import Result, judge
 from streams.gateway.relay import Relay
 from streams.gateway.wire import JSON, Refusal, json_response, read_json, split
-from streams.link import request_key
+from streams.kafka.link import request_key
 
 _UNANSWERED = (
     "Kafka has the events: ask again with the same id, or show a fallback and echo it. "

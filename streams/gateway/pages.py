@@ -8,7 +8,7 @@ from aiohttp import web
 from streams.gateway.schemas import event_schema
 from streams.gateway.specs import asyncapi, openapi
 from streams.gateway.wire import JSON
-from streams.settings import KafkaSettings
+from streams.kafka.settings import KafkaSettings
 
 _PAGE = """<!doctype html>
 <html lang="en">

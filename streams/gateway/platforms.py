@@ -9,10 +9,10 @@ from uuid import NAMESPACE_URL, uuid4, uuid5
 from aiohttp import web
 from msgspec import DecodeError, json
 
-from features.events import DEFAULT_STUDY, InvalidEvent
-from features.readers.tutor_message import body_events
-from features.readers.xapi import statement_events
-from features.study import Study
+from features.contract.events import DEFAULT_STUDY, InvalidEvent
+from features.contract.study import Study
+from features.logs.readers.tutor_message import body_events
+from features.logs.readers.xapi import statement_events
 from streams.gateway.access import Access, Grant
 from streams.gateway.intake import Entry, converted, rejected
 from streams.gateway.relay import Relay

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 from aiokafka.errors import KafkaError
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from streams.gateway.intake import Entry
 from streams.gateway.settings import GatewaySettings
 from streams.gateway.wire import try_later
-from streams.link import Link, RequestKey, open_link
-from streams.settings import KafkaSettings
+from streams.kafka.link import Link, RequestKey, open_link
+from streams.kafka.settings import KafkaSettings
 
 MAX_UNSENT_BYTES = 16 << 20
 _UNSURE = "Kafka did not confirm the events, which it may yet store"

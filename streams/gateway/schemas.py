@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import json
 
-from features.events import CONTRACT
-from registry.decide import Reply
+from features.contract.events import CONTRACT
+from registry.serving.decide import Reply
 from streams.gateway.native import Receipt
 
 Schema = dict[str, Any]

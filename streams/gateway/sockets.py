@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from features.errors import UserError
+from features.contract.errors import UserError
 
 MAX_OPEN_FILES = 10_240
 BACKLOG = 4096

@@ -2,11 +2,11 @@
 
 from importlib.metadata import version
 
-from features.events import MAX_EVENT_BYTES, STUDY_NAME
+from features.contract.events import MAX_EVENT_BYTES, STUDY_NAME
 from streams.gateway.platforms import MAX_CTAT_BYTES, VERSION_HEADER
 from streams.gateway.schemas import Schema, components, ref
 from streams.gateway.wire import JSON, MAX_BATCH, MAX_BODY_BYTES
-from streams.settings import KafkaSettings
+from streams.kafka.settings import KafkaSettings
 
 _REFUSALS = {
     400: "The body cannot be read.",

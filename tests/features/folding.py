@@ -4,9 +4,9 @@ from itertools import count
 import numpy as np
 
 from features.catalogue import NAMES
-from features.events import validate
+from features.contract.events import validate
+from features.contract.study import Study
 from features.fold import Fold
-from features.study import Study
 
 
 def vectors(records):

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import polars as pl
 
-from features.home import Home
-from features.importing.importer import import_files
-from features.readers.log import read_events
-from features.readers.source import Options, Report
+from features.logs.importing.importer import import_files
+from features.logs.readers.log import read_events
+from features.logs.readers.source import Options, Report
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 
 TRANSACTION_COLUMNS = [
     *("Transaction Id", "Anon Student Id", "Time", "Time Zone", "Level (Unit)", "Problem Name", "Problem View"),

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from features.study import Study
+from features.contract.study import Study
 
 SKILLS = {f"k{n}": {"principle": f"r{n // 2}", "difficulty": n} for n in range(12)} | {"loose": {}}
 STUDY = Study(skills=SKILLS)

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from features.errors import UserError
-from features.exports.exporter import export
-from features.frames import frames
-from features.glossary import VIEWS
-from features.queries import print_query
+from features.contract.errors import UserError
+from features.logs.exports.exporter import export
 from features.records import Change, Records
+from features.warehouse.frames import frames
+from features.warehouse.glossary import VIEWS
+from features.warehouse.queries import print_query
 from tests.features.logs import Lab, event, json_lines, lesson
 
 PAGE = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text(encoding="utf-8")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tests.features.logs import TRANSACTION_COLUMNS, Lab, at, tabbed, transaction
 
 ROWS = [

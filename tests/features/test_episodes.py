@@ -5,9 +5,9 @@ from itertools import count
 
 import pytest
 
-from features.frames import frames
-from features.home import Home
 from features.warehouse import Warehouse
+from features.warehouse.frames import frames
+from features.warehouse.home import Home
 from registry.teacher import Teacher
 from tutorloop.settings import Settings
 from tutorloop.status.findings import find_status

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from features.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, unix_seconds, validate
-from features.frames import frames
-from features.study import Study
+from features.contract.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, unix_seconds, validate
+from features.contract.study import Study
+from features.warehouse.frames import frames
 from registry.teacher import Teacher
 
 ATTEMPT = {"id": "1", "student": "ann", "time": "2027-01-02T10:00:00Z", "type": "attempt", "correct": True}

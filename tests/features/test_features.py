@@ -7,11 +7,11 @@ import pytest
 
 from features import cells
 from features.catalogue import FEATURES, NAMES
-from features.events import InvalidEvent, validate
+from features.contract.events import InvalidEvent, validate
+from features.contract.study import Study
 from features.fold import Fold
 from features.reference import reference_page
 from features.state import MAX_SKILLS
-from features.study import Study
 from tests.features import naive
 from tests.features.folding import Log, vectors
 

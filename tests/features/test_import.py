@@ -4,10 +4,10 @@ import openpyxl
 import polars as pl
 import pytest
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from features.fold import Fold
-from features.frames import frames
-from features.importing import draft, logs
+from features.logs.importing import draft, logs
+from features.warehouse.frames import frames
 from tests.features.logs import Lab, event, json_lines, lesson, tabbed, transaction
 
 OUTCOMES = ("CORRECT", "INCORRECT", "HINT", "CORRECT", "CORRECT")

@@ -3,13 +3,13 @@ import threading
 
 import pytest
 
-from features.events import validate
+from features.contract.events import validate
 from features.fold import Fold
-from features.forgetting import erase_students
-from features.frames import frames
-from features.privacy import Veil
 from features.records import Reject
 from features.warehouse import Warehouse
+from features.warehouse.erasure import erase_students
+from features.warehouse.frames import frames
+from features.warehouse.pseudonyms import Pseudonymiser
 from tests.features.logs import Lab, event, json_lines, lesson
 
 
@@ -48,7 +48,7 @@ def test_a_reject_keeps_its_bytes_but_not_names_or_free_text(lab):
     plain = b'{"student": "s1", "skills": ["add"], "correct": "maybe"} \xff'
     telling = b'{"student": "Ada Byron", "step": "cc bob@x.test", "answers": ["my dog died"], "note": "cut sh'
     sink(lab, rejects=[("s1", plain), (None, telling)])
-    alias = Veil(lab.warehouse.home).alias
+    alias = Pseudonymiser(lab.warehouse.home).alias
     covered = f'{{"student": "{alias("ada byron")}", "step": "cc {alias("bob@x.test")}", '
     covered += '"answers": ["[removed]"], "note": "[removed]"'
     assert lab.sql("SELECT student, raw FROM rejects ORDER BY 1") == [

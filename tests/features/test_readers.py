@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from features.errors import UserError
-from features.events import InvalidEvent
-from features.readers.cells import parse_number
-from features.readers.formats import recognise
-from features.readers.source import Options, Report
-from features.readers.tutor_message import body_events
-from features.readers.xapi import statement_events
+from features.contract.errors import UserError
+from features.contract.events import InvalidEvent
+from features.logs.readers.formats import recognise
+from features.logs.readers.source import Options, Report
+from features.logs.readers.tutor_message import body_events
+from features.logs.readers.values import parse_number
+from features.logs.readers.xapi import statement_events
 from tests.features.logs import Lab, event, json_lines, lesson, tabbed, transaction
 
 ASSISTMENTS = """order_id,user_id,assistment_id,problem_id,correct,ms_first_response,skill_name,hint_count,first_action

@@ -8,10 +8,10 @@ import duckdb
 import polars as pl
 import pytest
 
-from features.batches import TURN_S
-from features.errors import UserError
-from features.home import Home
+from features.contract.errors import UserError
 from features.warehouse import Warehouse
+from features.warehouse.batches import TURN_S
+from features.warehouse.home import Home
 
 
 class Clock:

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from features.errors import UserError
-from features.events import parse
+from features.contract.errors import UserError
+from features.contract.events import parse
 from streams.gateway.access import Access, Grant
 from streams.gateway.intake import judge
 from streams.gateway.settings import GatewaySettings

@@ -7,14 +7,14 @@ import pytest
 import uvloop
 from aiohttp import web
 
-from streams.cluster import producer
 from streams.gateway import relay as relaying
 from streams.gateway.intake import Entry
 from streams.gateway.relay import Relay
 from streams.gateway.settings import GatewaySettings
 from streams.gateway.sockets import accepting
 from streams.gateway.wire import Refusal
-from streams.link import Link, request_key
+from streams.kafka.clients import producer
+from streams.kafka.link import Link, request_key
 from tests.gateway.calls import call, event, request, start_gateway
 from tests.site import Site, kafka_process, until
 from tutorloop.stack.processes import free_port

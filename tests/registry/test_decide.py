@@ -4,8 +4,8 @@ from itertools import count
 import pytest
 
 from features.catalogue import NAMES
-from features.errors import UserError
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 from registry.teacher import Teacher
 from tests.registry.policies import constant_policy
 

@@ -3,10 +3,10 @@ import re
 import numpy as np
 
 from features.catalogue import NAMES
-from features.messages import MESSAGES
-from features.study import Arm, Study
-from registry.explanations import REASONS, driving_features, explain_to_student
+from features.contract.messages import MESSAGES
+from features.contract.study import Arm, Study
 from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.serving.explanations import REASONS, driving_features, explain_to_student
 from registry.teacher import Teacher
 from tests.registry.policies import random_policy, unit_scaler
 from tutorloop.simulation.cohort import Cohort

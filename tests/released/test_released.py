@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec import msgpack
 
-from features.frames import frames
-from features.home import Home
 from features.records import Packed
 from features.warehouse import Warehouse
+from features.warehouse.frames import frames
+from features.warehouse.home import Home
 from registry.store import Registry
-from streams.deployments import Shipment
-from streams.partition import Partition, Position
+from streams.control.deployments import DeploymentRecord
+from streams.worker.partition import Partition, Position
 
 
 @pytest.fixture(scope="module", params=["format-1"])
@@ -40,16 +40,17 @@ def test_the_ledger_rebuilds_the_events(stored):
 
 def test_the_registered_model_is_the_one_that_served(stored):
     registry = Registry(f"sqlite:///{stored.home.path / 'mlflow.db'}")
-    served = msgpack.decode(stored.deployments[-1][2], type=Shipment).models["champion"]
+    served = msgpack.decode(stored.deployments[-1][2], type=DeploymentRecord).models["champion"]
     assert registry.load("demo", registry.version_of("demo", "champion")) == served.weights
 
 
 def test_a_worker_goes_on_from_the_checkpoint_with_the_same_answers(stored):
     states = {key: value for _, key, value in stored.checkpoints}
     position = msgpack.decode(states.pop(b"@0"), type=Position)
-    shipments = {offset: value for offset, _, value in stored.deployments}
+    deployments = {offset: value for offset, _, value in stored.deployments}
     serving = {
-        study: msgpack.decode(shipments[at], type=Shipment).unpack() for study, at in position.deployments.items()
+        study: msgpack.decode(deployments[at], type=DeploymentRecord).unpack()
+        for study, at in position.deployments.items()
     }
     partition = Partition(0, 1, position, states, serving)
     records = [

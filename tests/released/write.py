@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec import msgpack
 
-from streams.cluster import connect
+from streams.kafka.topics import connect
 from tests.site import Site, kafka_process
 from tests.streams.audit import records_of
 from tutorloop.stack.processes import free_port

@@ -7,16 +7,17 @@ from aiokafka import TopicPartition
 from msgspec import json, msgpack
 
 from features.catalogue import NAMES
-from features.events import InvalidEvent, parse
+from features.contract.events import InvalidEvent, parse
+from features.contract.identity import spell
+from features.contract.study import Study
 from features.fold import Fold
-from features.identity import spell
 from features.state import Student
-from features.study import Study
-from registry.decide import answer
-from registry.deployment import Deployment
-from streams.cluster import FORWARD_HEADER, POINTER_HEADER, connect, read
-from streams.deployments import Shipment
-from streams.partition import state_key
+from registry.serving.decide import answer
+from registry.serving.deployment import Deployment
+from streams.control.deployments import DeploymentRecord
+from streams.kafka.clients import read
+from streams.kafka.topics import FORWARD_HEADER, POINTER_HEADER, connect
+from streams.worker.partition import state_key
 
 
 async def records_of(cluster, topic):
@@ -26,7 +27,7 @@ async def records_of(cluster, topic):
     return [[record async for record in read(cluster.kafka, where)] for where in places]
 
 
-def fold_partition(cluster, number, records, shipments):
+def fold_partition(cluster, number, records, deployments):
     """One event at a time, with none of the worker's batching, checkpoints or recovery."""
     serving, serving_since, forwards, replies = {}, {}, set(), {}
     fold = Fold(lambda name: serving.get(name, Deployment(Study(name=name))).study, answering=True)
@@ -34,10 +35,10 @@ def fold_partition(cluster, number, records, shipments):
         headers = dict(record.headers)
         if POINTER_HEADER in headers:
             offset = int(headers[POINTER_HEADER])
-            name = shipments[offset].key.decode()
+            name = deployments[offset].key.decode()
             if offset > serving_since.get(name, 0):
                 serving[name], serving_since[name] = (
-                    msgpack.decode(shipments[offset].value, type=Shipment).unpack(),
+                    msgpack.decode(deployments[offset].value, type=DeploymentRecord).unpack(),
                     offset,
                 )
                 fold.curriculum.cache_clear()
@@ -66,10 +67,10 @@ async def audit(site, sent, invalid=0):
     async with site.link() as link:
         await link.settled(patience_s=120)
     cluster = await connect(site.kafka)
-    shipments = {record.offset: record for record in (await records_of(cluster, "deployments"))[0]}
+    deployments = {record.offset: record for record in (await records_of(cluster, "deployments"))[0]}
     states, replies, events, decisions = {}, {}, {}, {}
     for number, records in enumerate(await records_of(cluster, "events")):
-        fold, answered = fold_partition(cluster, number, records, shipments)
+        fold, answered = fold_partition(cluster, number, records, deployments)
         replies |= answered
         states |= {state_key(key): _as_stored(student) for key, student in fold.students.items()}
         for event in fold.records.events:

@@ -5,10 +5,10 @@ import signal
 import sys
 from functools import partial
 
-from features.batches import Batches
 from features.warehouse import Batch
+from features.warehouse.batches import Batches
 from registry.store import Registry
-from streams import worker
+from streams import app as worker
 from tutorloop.cli import app
 
 SINK_STEPS = {1: (Batch, "add"), 2: (Batches, "_seal"), 3: (os, "rename"), 4: (Batches, "publish")}

@@ -1,8 +1,9 @@
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 
-from streams.cluster import connect, consumer, producer
-from streams.decoded_records import skip_record_copies
+from streams.kafka.clients import consumer, producer
+from streams.kafka.decoded_records import skip_record_copies
+from streams.kafka.topics import connect
 
 
 async def test_records_come_uncopied_whole_and_once(site, monkeypatch):

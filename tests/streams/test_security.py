@@ -8,8 +8,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from features.errors import UserError
-from streams.cluster import connect
+from features.contract.errors import UserError
+from streams.kafka.topics import connect
 from tests.site import Site, kafka_process
 from tutorloop.stack.processes import free_port
 

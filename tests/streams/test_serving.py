@@ -10,9 +10,10 @@ from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 
 from features.catalogue import NAMES
-from features.study import Study
+from features.contract.study import Study
 from registry.store import Registry
-from streams.cluster import admin, producer
+from streams.control.deployments import wait_until_deployed
+from streams.kafka.clients import admin, producer
 from tests.registry.policies import constant_policy
 from tests.site import until
 from tests.streams.audit import audit
@@ -85,7 +86,7 @@ async def test_promotions_and_a_rollback_reach_the_workers_and_sql(served):
     async with served.link() as link:
         for move, version in zip(moves, (1, 2, 1), strict=True):
             await asyncio.to_thread(move)
-            await link.deployed(study, version)
+            await wait_until_deployed(link.cluster, study, version)
             replies += await link.ask([event("decision_request", study="moves")])
         await link.settled()
     assert [(reply["model_version"], reply["action"]) for reply in replies] == [(1, "WE"), (2, "PS"), (1, "WE")]
@@ -107,7 +108,7 @@ async def test_a_mismatched_model_and_a_broken_study_file_leave_the_last_good_on
     path.write_text("[serving]\nexploration = 0")
     registry.set_alias("keeps", "champion", registry.register("keeps", liking("FWE")))
     async with served.link() as link:
-        await link.deployed(served.home.study("keeps"), 1)
+        await wait_until_deployed(link.cluster, served.home.study("keeps"), 1)
         try:
             path.write_text("[serving]\nexploration = 7")
             registry.set_alias("keeps", "champion", registry.register("keeps", liking("WE", ("f000",))))
@@ -125,7 +126,7 @@ async def test_a_new_study_starts_from_the_champion_of_the_one_it_trains_on(serv
     registry.set_alias("autumn", "champion", registry.register("autumn", liking("PS")))
     (served.home.folder("studies") / "spring.toml").write_text("train_on = ['autumn']")
     async with served.link() as link:
-        await link.deployed(Study(name="spring", train_on=["autumn"]), 1)
+        await wait_until_deployed(link.cluster, Study(name="spring", train_on=["autumn"]), 1)
         await link.ask([event("decision_request", study="spring")])
         await link.settled()
     assert served.sql("SELECT model, model_version FROM decisions WHERE study = 'spring'") == [("autumn", 1)]

@@ -4,11 +4,11 @@ from itertools import count
 import numpy as np
 import pytest
 
-from features.errors import UserError
-from features.home import Home
-from features.importing.importer import import_files
-from features.readers.source import Options
+from features.contract.errors import UserError
+from features.logs.importing.importer import import_files
+from features.logs.readers.source import Options
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from trainer.loading import load_corpus
 
 serial = count()

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from features.errors import UserError
-from features.home import Home
-from features.importing.importer import import_files
-from features.readers.source import Options
+from features.contract.errors import UserError
+from features.logs.importing.importer import import_files
+from features.logs.readers.source import Options
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from registry.store import Registry
 from tests.trainer.papers.corpora import SMALL
 from trainer import schedule

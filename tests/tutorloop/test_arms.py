@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from features.catalogue import NAMES
-from features.events import ACTIONS
-from features.home import Home
-from features.messages import MESSAGES
-from features.study import read_study
+from features.contract.events import ACTIONS
+from features.contract.messages import MESSAGES
+from features.contract.study import read_study
+from features.warehouse.home import Home
 from registry.policy import Dense, Head, LevelPolicy, Network, Policy
 from registry.teacher import Teacher
 from tests.registry.policies import unit_scaler

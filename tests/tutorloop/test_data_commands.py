@@ -3,13 +3,13 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from features.errors import UserError
-from features.home import Home
+from features.contract.errors import UserError
+from features.warehouse.home import Home
 from registry.store import Registry, Run
 from tests.features.logs import event, json_lines, lesson
 from tests.registry.policies import constant_policy
 from tests.tutorloop import classes
-from trainer.evidence.roster import ROSTER_FILE, Roster, read_roster, student_hash
+from trainer.fitted_students import ROSTER_FILE, Roster, read_roster, student_hash
 from tutorloop.cli import app
 from tutorloop.settings import load_settings
 

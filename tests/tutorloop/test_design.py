@@ -7,10 +7,10 @@ from random import Random
 import openpyxl
 import pytest
 
-from features.errors import UserError
-from features.home import Home
-from features.readers.source import Options
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
+from features.logs.readers.source import Options
+from features.warehouse.home import Home
 from registry.teacher import Teacher
 from tests.tutorloop.classes import rows, run, run_json, save_study, store, teach_and_store
 from tutorloop.design.assignment import assign, enrolment_events

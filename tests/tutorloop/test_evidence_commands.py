@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.store import Registry
 from tests.trainer.logs import by_sign, linear_policy, logged, nothing
-from trainer.evidence.roster import read_roster
+from trainer.fitted_students import read_roster
 from tutorloop.cli import app
 from tutorloop.settings import load_settings
 
@@ -96,7 +96,7 @@ def test_unknown_origins_get_no_verdict(study, monkeypatch):
     study.run("train")
     study.registry.register(study.name, linear_policy())
     assert "cannot tell whom" in study.json("evaluate", "2")["reasons"][0]
-    monkeypatch.setattr("features.home.Home.key", lambda home: b"another home's key")
+    monkeypatch.setattr("features.warehouse.home.Home.key", lambda home: b"another home's key")
     assert study.json("evaluate", "1")["verdict"] == "insufficient_evidence"
 
 

@@ -12,10 +12,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from features.catalogue import NAMES
-from features.errors import UserError
-from features.events import validate
-from features.home import Home
+from features.contract.errors import UserError
+from features.contract.events import validate
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from registry.profile import PROFILE_FILE, Spread, write_profile
 from registry.store import Registry, Run
 from registry.teacher import Teacher

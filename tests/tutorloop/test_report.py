@@ -14,8 +14,8 @@ from statsmodels.stats.power import TTestIndPower
 from statsmodels.stats.weightstats import ttost_ind
 
 from benchmarks.false_positives import false_positive_rate
-from features.errors import UserError
-from features.home import Home
+from features.contract.errors import UserError
+from features.warehouse.home import Home
 from tests.tutorloop.classes import run, run_json
 from tutorloop.report.power import Design
 from tutorloop.report.table import Table

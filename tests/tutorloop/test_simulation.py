@@ -1,8 +1,8 @@
 import pytest
 
-from features.errors import UserError
-from features.events import validate
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.events import validate
+from features.contract.study import Study
 from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.drivers import log, mind_reading, teach, true_gain
 

@@ -12,7 +12,7 @@ import jgo
 import psutil
 import pytest
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tests.site import until
 from tutorloop.stack import jars
 from tutorloop.stack.processes import TUTORLOOP, free_port, healthy

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from registry.policy import Floats, Indices
-from trainer.advantage.baseline import Context
-from trainer.advantage.behaviour import logging_probabilities
 from trainer.advantage.curvature import curved_directions
 from trainer.advantage.sampler import posterior
 from trainer.advantage.targets import OUTCOME, REWARD
 from trainer.advantage.terms import EXPECTED, Kind, Terms, bends, candidates
 from trainer.corpus import Decisions
 from trainer.episodes import Array, sample_rows
+from trainer.nuisance.baseline import Context
+from trainer.nuisance.propensities import logging_probabilities
 
 FOLDS = 4
 GRAM_ROWS, CHUNK_ROWS = 8000, 512

@@ -3,17 +3,17 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from features.errors import UserError
-from features.events import Level
+from features.contract.errors import UserError
+from features.contract.events import Level
 from registry.policy import Head, LevelPolicy, Policy, q_gap
-from trainer.advantage.baseline import Context, return_to_go
 from trainer.advantage.contrast import Draws, fit_contrast
 from trainer.advantage.repetition import CAUTION, overuse
-from trainer.advantage.ridge import held_out_ridge
 from trainer.advantage.targets import credit
 from trainer.corpus import Corpus
 from trainer.episodes import Array
 from trainer.learner import Fit, Progress, Report, silent
+from trainer.nuisance.baseline import Context, return_to_go
+from trainer.nuisance.ridge import held_out_ridge
 from trainer.settings import TrainSettings
 
 

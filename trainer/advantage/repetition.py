@@ -8,10 +8,10 @@ in proportion to the doubt about that Q: with enough students the penalty vanish
 import numpy as np
 from scipy.signal import lfilter
 
-from trainer.advantage.baseline import Context
-from trainer.advantage.ridge import FITTED_ROWS
 from trainer.advantage.terms import Kind, Terms
 from trainer.episodes import Array, first_row, position, sample_rows
+from trainer.nuisance.baseline import Context
+from trainer.nuisance.ridge import FITTED_ROWS
 
 MEMORY = 0.7
 USUAL_SD = 0.5

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trainer.advantage.baseline import Context, return_to_go
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
+from trainer.nuisance.baseline import Context, return_to_go
 
 OUTCOME, PROGRESS, REWARD = "outcome", "outcome and progress", "next reward"
 DROPOUT_PENALTY_SD = 1.0

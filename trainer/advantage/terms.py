@@ -6,8 +6,8 @@ from enum import IntEnum
 import numpy as np
 
 from registry.policy import Dense, Floats, Indices, Network
-from trainer.advantage.baseline import Context
 from trainer.episodes import Array
+from trainer.nuisance.baseline import Context
 
 PAIRED_FACTORS = 16
 MAX_FEATURES = 300

@@ -14,8 +14,8 @@ from trainer.evidence import estimators
 from trainer.evidence.gain import REFIT_VARIANCE, Difference
 from trainer.evidence.log import Log, Target
 from trainer.evidence.record import Attrition, Estimate, Evidence
-from trainer.evidence.trial import Trial
 from trainer.evidence.verdict import MIN_STUDENTS, boundary, decide, students_to_settle
+from trainer.split import Trial
 
 LOGGING = "the logging policy"
 RESAMPLES = 400

@@ -4,13 +4,13 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from features.events import Level
+from features.contract.events import Level
 from registry.policy import Floats, Indices, Mask
-from trainer.advantage.baseline import Context, return_to_go, standardised
-from trainer.advantage.behaviour import CERTAIN, logging_probabilities
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
-from trainer.evidence.trial import Trial
+from trainer.nuisance.baseline import Context, return_to_go, standardised
+from trainer.nuisance.propensities import CERTAIN, logging_probabilities
+from trainer.split import Trial
 
 SUMMARY_FACTORS = 8
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from trainer.advantage.baseline import standardised
 from trainer.evidence.gain import Difference
 from trainer.evidence.record import Estimate, Verdict
+from trainer.nuisance.baseline import standardised
 
 MIN_STUDENTS, MIN_EFFECTIVE_STUDENTS = 30, 4
 FALSE_ALARMS, HALF_SPENT_AT = 0.04, 500

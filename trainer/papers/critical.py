@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.policy import Floats, Mask, Network, RewardTest, q_gap
 from trainer.papers.samples import Samples
 from trainer.settings import CriticalSettings

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from features.errors import UserError
+from features.contract.errors import UserError
 
 
 def find_device(name: str) -> torch.device:

@@ -6,13 +6,13 @@ from itertools import product
 
 import numpy as np
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.policy import Floats, Indices, draw_probabilities
-from trainer.advantage.behaviour import logging_probabilities
 from trainer.corpus import Corpus
 from trainer.episodes import position
 from trainer.evidence.estimators import Trajectories
 from trainer.learner import Report
+from trainer.nuisance.propensities import logging_probabilities
 from trainer.papers.credit import Vector
 from trainer.papers.figures import ecr_figure, pdis_figure
 from trainer.papers.qlearning import Diverged, Job, Trained

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.policy import Dense, Indices, Network
 from trainer.learner import Progress
 from trainer.papers.credit import Credit, Inferred, Vector

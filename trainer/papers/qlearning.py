@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.policy import Floats, Mask, Network, q_gap
 from trainer.episodes import position
 from trainer.learner import Curve

@@ -17,8 +17,8 @@ import loky
 import numpy as np
 from xxhash import xxh3_128
 
-from features.errors import UserError
-from features.home import write_atomically
+from features.contract.errors import UserError
+from features.warehouse.home import write_atomically
 from trainer.learner import Progress
 from trainer.papers.qlearning import Diverged, Job, Trained, fit_q
 from trainer.settings import TrainSettings

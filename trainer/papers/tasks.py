@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from features.errors import UserError
-from features.events import Level
+from features.contract.errors import UserError
+from features.contract.events import Level
 from registry.policy import Indices, Mask, RewardTest, Scaler
 from trainer.checks import learnable_actions
 from trainer.corpus import Corpus, Decisions

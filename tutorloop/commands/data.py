@@ -12,7 +12,7 @@ from tutorloop.commands.options import JsonOption
 from tutorloop.commands.reading import reading_options
 
 if TYPE_CHECKING:
-    from features.readers.source import Options
+    from features.logs.readers.source import Options
     from features.warehouse import Warehouse
 
 
@@ -37,7 +37,7 @@ def import_logs(
     Reads event JSON Lines, DataShop exports, ASSISTments, xAPI, tutor_message XML, decision tables, score tables and,
     with --map, any table of attempts. Nothing is added twice, and a failed import adds nothing.
     """
-    from features.importing.importer import import_files
+    from features.logs.importing.importer import import_files
 
     gc.set_threshold(1_000_000)  # the collector would keep walking chunks of events, which hold no cycles
     summary = import_files(_warehouse(), files, options, replace=replace)
@@ -49,7 +49,7 @@ def sql(
     form: Annotated[Literal["table", "csv", "json"], typer.Option("--format", help="How to print the rows.")] = "table",
 ) -> None:
     """Query the warehouse. With no query, list its views."""
-    from features.queries import LIST_VIEWS, print_query
+    from features.warehouse.queries import LIST_VIEWS, print_query
 
     with _warehouse().connect() as connection:
         print_query(connection, sys.stdin.read() if query == "-" else query or LIST_VIEWS, form, sys.stdout)
@@ -67,7 +67,7 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
 ) -> None:
     """Write the data out for other tools. Students who did not consent are left out."""
-    from features.exports import exporter
+    from features.logs.exports import exporter
 
     warehouse = _warehouse()
     name = study and warehouse.home.resolve(study).name

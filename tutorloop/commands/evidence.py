@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tutorloop.commands.options import JsonOption, StudyOption
 
 if TYPE_CHECKING:
-    from features.home import Home
-    from features.study import Study
+    from features.contract.study import Study
+    from features.warehouse.home import Home
     from registry.store import Registry
     from trainer.evidence.record import Evidence
 
@@ -47,9 +47,9 @@ def promote(
     ] = None,
 ) -> None:
     """Show a version's evidence, and make it the champion if the verdict is `better`."""
-    from registry.deployment import CHAMPION, mismatch
-    from trainer.evidence.promotion import promote_version
+    from registry.serving.deployment import CHAMPION, mismatch
     from trainer.evidence.text import render
+    from trainer.promotion import promote_version
 
     home, chosen, registry = _open(study)
     number = _find(registry, chosen, version)
@@ -73,7 +73,7 @@ def rollback(
     every: Annotated[bool, typer.Option("--all", help="Undo every promotion, so that no version serves.")] = False,
 ) -> None:
     """Make the previous champion the champion again. Each call goes one further back."""
-    from registry.deployment import CHAMPION
+    from registry.serving.deployment import CHAMPION
 
     _, chosen, registry = _open(study)
     if not every:
@@ -107,8 +107,8 @@ def _find(registry: "Registry", study: "Study", reference: str) -> int:
 
 def _judge(home: "Home", study: "Study", registry: "Registry", version: int | None) -> "Evidence":
     from features.warehouse import Warehouse
+    from trainer.evaluation import Judge
     from trainer.evidence.assessment import assess
-    from trainer.evidence.versions import Judge
     from trainer.loading import load_corpus
     from tutorloop.progress import show_progress
 

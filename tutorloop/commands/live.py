@@ -9,7 +9,7 @@ from tutorloop.commands.options import JsonOption
 from tutorloop.commands.reading import reading_options
 
 if TYPE_CHECKING:
-    from features.readers.source import Options
+    from features.logs.readers.source import Options
 
 
 def demo(
@@ -44,8 +44,8 @@ def replay(
     """Send a log through Kafka, as if its tutor were live."""
     import asyncio
 
-    from features.readers.log import read_events
-    from features.readers.source import Report
+    from features.logs.readers.log import read_events
+    from features.logs.readers.source import Report
     from tutorloop.replay import replay_log
     from tutorloop.settings import load_settings
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tutorloop.commands.options import StudyOption
 
 if TYPE_CHECKING:
-    from features.readers.source import Options
+    from features.logs.readers.source import Options
 
 
 def _options(
@@ -32,9 +32,9 @@ def _options(
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16.")] = "utf-8-sig",
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Count a wrong row and go on.")] = False,
 ) -> "Options":
-    from features.readers.cells import key, zone
-    from features.readers.sequence import ACTION_NAMED
-    from features.readers.source import Options
+    from features.logs.readers.sequence import ACTION_NAMED
+    from features.logs.readers.source import Options
+    from features.logs.readers.values import key, zone
     from tutorloop.settings import load_settings
 
     zone(timezone)

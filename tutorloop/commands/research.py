@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tutorloop.commands.options import JsonOption, StudyOption
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def assign(
 
     Run it again after editing the roster: arms stay, and consent and exclusions are updated.
     """
-    from features.readers.source import Options
+    from features.logs.readers.source import Options
     from tutorloop.design import assignment, enrolment
     from tutorloop.design.roster import read_roster
 

@@ -38,9 +38,9 @@ def worker(accept_lost_events: AcceptLost = False) -> None:
     import os
 
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # a worker's matrices are too small to share out
-    from streams.cluster import connect
+    from streams.app import Worker
+    from streams.kafka.topics import connect
     from streams.service import monitored, serve
-    from streams.worker import Worker
     from tutorloop.settings import load_settings
 
     settings = load_settings()
@@ -55,17 +55,17 @@ def worker(accept_lost_events: AcceptLost = False) -> None:
 
 
 def sink(accept_lost_events: AcceptLost = False) -> None:
-    """Store the ledger in the warehouse, and ship study files and promoted models to the workers."""
+    """Store the ledger in the warehouse, and send study files and promoted models to the workers."""
     import asyncio
 
     from features.warehouse import Warehouse
-    from streams.cluster import connect
-    from streams.publisher import Publisher
+    from streams.control.publisher import Publisher
+    from streams.control.withdrawals import send_withdrawals
+    from streams.kafka.topics import connect
     from streams.service import monitored, serve
     from streams.sink import Sink
-    from streams.withdrawals import send_withdrawals
     from tutorloop.settings import load_settings
-    from tutorloop.stack.record import sole
+    from tutorloop.stack.record import exclusive_role
 
     settings = load_settings()
     kafka, home = settings.kafka, settings.home
@@ -74,11 +74,11 @@ def sink(accept_lost_events: AcceptLost = False) -> None:
         cluster = await connect(kafka)
         await send_withdrawals(home, kafka)
         storing = Sink(cluster, Warehouse(home), accept_lost_events=accept_lost_events)
-        shipping = Publisher(cluster, home, settings.tracking_uri)
-        async with monitored(lambda: storing.ready and shipping.ready, settings.listen, settings.health_port):
-            await asyncio.gather(storing.run(stop), shipping.run(stop))
+        publishing = Publisher(cluster, home, settings.tracking_uri)
+        async with monitored(lambda: storing.ready and publishing.ready, settings.listen, settings.health_port):
+            await asyncio.gather(storing.run(stop), publishing.run(stop))
 
-    with sole(home, "sink"):
+    with exclusive_role(home, "sink"):
         serve(run)
 
 
@@ -93,7 +93,7 @@ def trainer() -> None:
     from streams.service import monitored, serve
     from trainer import schedule
     from tutorloop.settings import load_settings
-    from tutorloop.stack.record import sole
+    from tutorloop.stack.record import exclusive_role
 
     settings = load_settings()
 
@@ -111,5 +111,5 @@ def trainer() -> None:
                 await asyncio.sleep(0.2)
         os._exit(int(not stop.is_set()))
 
-    with sole(settings.home, "trainer"):
+    with exclusive_role(settings.home, "trainer"):
         serve(run)

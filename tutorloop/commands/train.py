@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tutorloop.commands.options import JsonOption, StudyOption
 
 if TYPE_CHECKING:

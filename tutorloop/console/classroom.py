@@ -4,7 +4,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tutorloop.rows import Record, records
 
 ACTIVE_MINUTES = 5

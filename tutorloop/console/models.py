@@ -7,15 +7,15 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
-from features.events import ACTIONS, Level
-from features.study import Study
-from registry.attribution import Situation, lead_and_effects
-from registry.deployment import CHALLENGER, CHAMPION, Served
+from features.contract.events import ACTIONS, Level
+from features.contract.study import Study
 from registry.policy import Floats, history
 from registry.profile import PROFILE_FILE, Spread, read_profile, spreads
+from registry.serving.attribution import Situation, lead_and_effects
+from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel
 from registry.store import Registry
+from trainer.evaluation import EVIDENCE_FILE, LATEST_FILE
 from trainer.evidence.record import Evidence
-from trainer.evidence.versions import EVIDENCE_FILE, LATEST_FILE
 from tutorloop.rows import Record
 
 VERSIONS_SHOWN = 20
@@ -47,18 +47,18 @@ def _evidence(registry: Registry, study: str, version: int) -> Evidence | None:
     return Evidence.model_validate_json(content) if content else None
 
 
-def current_model(connection: DuckDBPyConnection, registry: Registry, study: Study) -> Served | None:
+def current_model(connection: DuckDBPyConnection, registry: Registry, study: Study) -> ServedModel | None:
     """The version that made the latest decision; before any has, the champion or the challenger."""
     query = """SELECT model, model_version FROM stored.decisions WHERE study = ? AND model IS NOT NULL
                ORDER BY received DESC LIMIT 1"""
     aliased = [(study.name, registry.version_of(study.name, alias)) for alias in (CHAMPION, CHALLENGER)]
     for name, version in [*connection.execute(query, [study.name]).fetchall(), *aliased]:
         if version:
-            return Served(name, version, registry.policy(name, version))
+            return ServedModel(name, version, registry.policy(name, version))
     return None
 
 
-def features(connection: DuckDBPyConnection, registry: Registry, study: Study, model: Served) -> dict[Level, Any]:
+def features(connection: DuckDBPyConnection, registry: Registry, study: Study, model: ServedModel) -> dict[Level, Any]:
     """Importance and drift for each level. Nothing for a model that reads an imported table's own columns."""
     if not set(model.policy.features) <= set(NAMES):
         return {}
@@ -74,7 +74,7 @@ def features(connection: DuckDBPyConnection, registry: Registry, study: Study, m
 
 
 def _decisions(
-    connection: DuckDBPyConnection, model: Served, students: str, /, **parameters: Any
+    connection: DuckDBPyConnection, model: ServedModel, students: str, /, **parameters: Any
 ) -> tuple[Any, Floats]:
     """The decisions of the students whom a query selects, in order, and their states."""
     query = f"""SELECT student, problem, allowed, {", ".join(model.policy.features)} FROM stored.decisions
@@ -83,7 +83,7 @@ def _decisions(
     return rows, rows.select(model.policy.features).to_numpy().astype(np.float32)
 
 
-def _importance(connection: DuckDBPyConnection, study: str, model: Served, level: Level) -> list[Record]:
+def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level) -> list[Record]:
     """How far hiding a feature moves the best action's lead, on average over recent decisions."""
     latest = f"""SELECT student FROM stored.decisions WHERE study = $study AND level = $level GROUP BY student
                  ORDER BY max(coalesce(received, time)) DESC, student LIMIT {IMPORTANCE_STUDENTS}"""
@@ -105,7 +105,7 @@ def _importance(connection: DuckDBPyConnection, study: str, model: Served, level
 
 
 def _drift(
-    connection: DuckDBPyConnection, study: str, model: Served, level: Level, corpus: dict[str, Spread]
+    connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level, corpus: dict[str, Spread]
 ) -> list[Record]:
     """Only students who have finished count: the corpus holds whole episodes, and counters grow along one."""
     finished = f"""SELECT student FROM episodes WHERE study = $study AND status IN ('complete', 'awaiting_outcome')

@@ -13,10 +13,10 @@ from aiohttp.typedefs import Handler
 from duckdb import DuckDBPyConnection
 from yarl import URL
 
-from features.errors import UserError
-from features.events import DEFAULT_STUDY
-from features.identity import pseudonym
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.events import DEFAULT_STUDY
+from features.contract.identity import pseudonym
+from features.contract.study import Study
 from features.warehouse import Warehouse
 from registry.store import Registry, RegistryError
 from streams.service import health_routes, listening

@@ -7,12 +7,12 @@ from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from features.errors import UserError
-from features.events import InvalidEvent, validate
-from features.home import Home
-from features.identity import pseudonym
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.events import InvalidEvent, validate
+from features.contract.identity import pseudonym
+from features.contract.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from tutorloop.design.blocks import Place, draw_blocks
 from tutorloop.design.roster import NOT_EXCLUDED, Entry
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from features.queries import as_text
-from features.readers.source import Report
-from features.study import Study
-from streams.link import open_link
+from features.contract.study import Study
+from features.logs.readers.source import Report
+from features.warehouse.queries import as_text
+from streams.kafka.link import open_link
 from tutorloop.design.assignment import Assignment, assign, enrolment_events
 from tutorloop.design.roster import NOT_EXCLUDED
 from tutorloop.output import writing

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from features.errors import UserError
-from features.identity import spell
-from features.readers.cells import key, quoted
-from features.readers.formats import candidate_tables
-from features.readers.scores import Grade, parse_grade
-from features.readers.source import Options, Report
-from features.readers.table import Row, Table
+from features.contract.errors import UserError
+from features.contract.identity import spell
+from features.logs.readers.formats import candidate_tables
+from features.logs.readers.scores import Grade, parse_grade
+from features.logs.readers.source import Options, Report
+from features.logs.readers.table import Row, Table
+from features.logs.readers.values import key, quoted
 
 NOT_EXCLUDED = "no"
 _YES_OR_NO = {"yes": True, "no": False, "y": True, "n": False, "true": True, "false": False, "1": True, "0": False}

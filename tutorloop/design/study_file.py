@@ -6,9 +6,9 @@ from pathlib import Path
 
 import tomlkit
 
-from features.errors import UserError
-from features.home import Home
+from features.contract.errors import UserError
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from tutorloop.output import writing
 from tutorloop.simulation.curriculum import study_settings
 

@@ -7,12 +7,12 @@ from functools import lru_cache
 import numpy as np
 
 from features.catalogue import FEATURES, NAMES
-from features.errors import UserError
-from features.events import ACTIONS
-from features.study import Arm
-from registry.attribution import Situation, lead_and_effects
-from registry.deployment import CHALLENGER, CHAMPION, Served, mismatch
+from features.contract.errors import UserError
+from features.contract.events import ACTIONS
+from features.contract.study import Arm
 from registry.policy import Mode, Policy, q_gap
+from registry.serving.attribution import Situation, lead_and_effects
+from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel, mismatch
 from registry.store import Registry
 from tutorloop.inspection.rebuild import Rebuilt
 from tutorloop.rows import Record
@@ -96,7 +96,7 @@ def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Explana
     decision, opinions, notes = rebuilt.decision, [], []
     for name, version in dict.fromkeys(_versions(rebuilt, registry, against)):
         try:
-            opinions.append(_opinion(rebuilt, Served(name, version, registry.policy(name, version))))
+            opinions.append(_opinion(rebuilt, ServedModel(name, version, registry.policy(name, version))))
         except UserError as error:
             notes.append(f"{name} version {version} cannot be asked: {error}")
     actions = decision["allowed"] or ACTIONS[decision["level"]]
@@ -116,7 +116,7 @@ def _versions(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Itera
             raise UserError(f"--against: {name} has no version or alias {reference}; it has {registry.versions(name)}")
 
 
-def _opinion(rebuilt: Rebuilt, served: Served) -> Opinion:
+def _opinion(rebuilt: Rebuilt, served: ServedModel) -> Opinion:
     decision, study, policy = rebuilt.decision, rebuilt.study, served.policy
     if fault := mismatch(policy, study):
         raise UserError(fault)

@@ -7,11 +7,11 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
-from features.errors import UserError
+from features.contract.errors import UserError
+from features.contract.identity import pseudonym
+from features.contract.study import Study
 from features.fold import Fold
-from features.home import Home
-from features.identity import pseudonym
-from features.study import Study
+from features.warehouse.home import Home
 from registry.policy import WINDOW, Floats
 from tutorloop.rows import Record, records
 

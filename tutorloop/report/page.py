@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from math import ceil
 from pathlib import Path
 
-from features.home import Home
-from features.study import Study
+from features.contract.study import Study
 from features.warehouse import Warehouse
+from features.warehouse.home import Home
 from tutorloop.output import writing
 from tutorloop.report.analysis import Analysis
 from tutorloop.report.sample import read_sample

@@ -8,8 +8,8 @@ from typing import Any
 from scipy import stats
 from scipy.optimize import brentq
 
-from features.errors import UserError
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 
 LEAST_UNITS_AN_ARM = 2
 MOST_STUDENTS = 10_000_000

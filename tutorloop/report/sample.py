@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from duckdb import DuckDBPyConnection
 
-from features.errors import UserError
+from features.contract.errors import UserError
+from features.contract.study import Study
 from features.state import MAX_WORKING_GAP_S, SESSION_GAP_S
-from features.study import Study
 from tutorloop.rows import Record, records
 
 NO_ARM = "(no arm)"

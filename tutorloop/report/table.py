@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from features.queries import as_text
+from features.warehouse.queries import as_text
 from tutorloop.report.statistics import Row
 
 HEADINGS = {

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from features.errors import UserError
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 from tutorloop.simulation.curriculum import simulated_study
 
 CLASS_SIZE = 25

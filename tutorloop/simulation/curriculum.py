@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from features.study import Study
+from features.contract.study import Study
 
 DEMO = "demo"
 SKILLS: dict[str, tuple[str, int]] = {

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from streams.link import Link
+from streams.kafka.link import Link
 from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.drivers import STUDENTS_AT_ONCE, Room
 from tutorloop.simulation.student import Student

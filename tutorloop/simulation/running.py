@@ -10,11 +10,12 @@ from statistics import fmean
 import tomlkit
 from msgspec import json
 
-from features.errors import UserError
-from features.home import Home, write_atomically
-from features.study import Study
+from features.contract.errors import UserError
+from features.contract.study import Study
 from features.warehouse import Warehouse
-from streams.link import open_link
+from features.warehouse.home import Home, write_atomically
+from streams.control.deployments import wait_until_deployed
+from streams.kafka.link import open_link
 from tutorloop.output import writing
 from tutorloop.progress import show_progress
 from tutorloop.settings import Settings
@@ -66,7 +67,7 @@ async def run_live(settings: Settings, cohort: Cohort, think_s: float) -> list[S
     """A class that is slowed down for watching starts now, so that its students show as active."""
     cohort = replace(cohort, start=datetime.now(UTC)) if think_s else cohort
     async with open_link(settings.kafka) as link:
-        await link.deployed(cohort.study)
+        await wait_until_deployed(link.cluster, cohort.study)
         with show_progress() as show:
             students = await teach_live(
                 cohort,

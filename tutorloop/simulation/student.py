@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from random import Random
 from typing import Any
 
-from features.events import ACTIONS, Level
+from features.contract.events import ACTIONS, Level
 from tutorloop.simulation.cohort import CLASS_SIZE, Cohort
 from tutorloop.simulation.curriculum import EXERCISES, SKILLS, Exercise, Step
 from tutorloop.simulation.mind import ABANDONED_FIT, Mind

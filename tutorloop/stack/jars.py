@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from features.errors import UserError
+from features.contract.errors import UserError
 
 VERSION = "4.3.1"
 # log4j's SLF4J binding would drag kafka-clients down to an older version.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from features.errors import UserError
+from features.contract.errors import UserError
 
 TUTORLOOP = [sys.executable, "-P", "-m", "tutorloop"]
 """-P keeps the working directory, which may have a `features.py` of its own, off the path."""

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 
 from filelock import FileLock, Timeout
 
-from features.errors import UserError
-from features.home import Home, write_atomically
+from features.contract.errors import UserError
+from features.warehouse.home import Home, write_atomically
 
 
 @dataclass
@@ -25,7 +25,7 @@ class StackRecord:
 
 
 @contextmanager
-def sole(home: Home, role: str) -> Iterator[None]:
+def exclusive_role(home: Home, role: str) -> Iterator[None]:
     """Be the only process with this role on the home. The lock ends with the process, however that ends."""
     lock = FileLock(home.folder("locks") / role)
     try:

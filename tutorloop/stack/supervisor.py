@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.store import MLFLOW_DEFAULTS, Registry
-from streams.cluster import connect
+from streams.kafka.topics import connect
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, healthy, require_free
-from tutorloop.stack.record import StackRecord, sole
+from tutorloop.stack.record import StackRecord, exclusive_role
 
 Say = Callable[[str], None]
 SERVICES = ("worker", "sink", "gateway", "trainer", "console", "mlflow")
@@ -26,7 +26,7 @@ RESTART_AFTER_S = 5.0
 def local_stack(settings: Settings, say: Say, services: Collection[str] = SERVICES) -> Iterator[StackRecord]:
     """Run Kafka, unless a broker is set, and these services, until the block ends."""
     home = settings.home
-    with sole(home, "stack"), ExitStack() as running:
+    with exclusive_role(home, "stack"), ExitStack() as running:
         home.studies()  # a mistake in a study file is shown now, not in a log
         record = StackRecord(settings.broker or f"127.0.0.1:{settings.kafka_port}")
         processes = _services(settings, record, services)

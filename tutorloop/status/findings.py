@@ -5,14 +5,14 @@ import asyncio
 import duckdb
 
 from features.catalogue import NAMES
-from features.errors import UserError
-from features.home import Home
-from features.scores import misnamed_tests
+from features.contract.errors import UserError
 from features.warehouse import Warehouse
-from streams.cluster import connect
-from streams.deployments import latest_shipments
-from streams.lag import lag
-from streams.settings import KafkaSettings
+from features.warehouse.home import Home
+from features.warehouse.scores import misnamed_tests
+from streams.control.deployments import latest_deployments
+from streams.kafka.lag import lag
+from streams.kafka.settings import KafkaSettings
+from streams.kafka.topics import connect
 from tutorloop.rows import Record, records
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import healthy
@@ -64,15 +64,15 @@ def find_status(settings: Settings) -> Record:
 
 async def _kafka(kafka: KafkaSettings) -> Record:
     cluster = await connect(kafka)
-    workers, sink, shipments = await asyncio.gather(
-        lag(cluster, "workers"), lag(cluster, "sink"), latest_shipments(kafka)
+    workers, sink, deployments = await asyncio.gather(
+        lag(cluster, "workers"), lag(cluster, "sink"), latest_deployments(kafka)
     )
     serving = {
         study: {
-            "models": {alias: f"{model.name} version {model.version}" for alias, model in shipment.models.items()},
-            "refused": shipment.refused,
+            "models": {alias: f"{model.name} version {model.version}" for alias, model in deployment.models.items()},
+            "refused": deployment.refused,
         }
-        for study, (_, shipment) in shipments.items()
+        for study, (_, deployment) in deployments.items()
     }
     lags = {"workers_lag": workers.behind(), "sink_lag": sink.behind()}
     return {"broker": kafka.broker, "workers": workers.members, **lags, "serving": serving}

@@ -5,14 +5,14 @@ import pytest
 from scipy.special import expit
 
 from benchmarks.classrooms import CLASSROOMS
-from features.errors import UserError
+from features.contract.errors import UserError
 from registry.policy import Policy
 from tests.trainer.logs import by_sign, changed, logged, nothing, two_levels, without_propensities
-from trainer.advantage.behaviour import logging_probabilities
-from trainer.advantage.factors import factor_weights
 from trainer.advantage.learner import fit
-from trainer.advantage.ridge import held_out_ridge
 from trainer.advantage.sampler import posterior
+from trainer.nuisance.factors import factor_weights
+from trainer.nuisance.propensities import logging_probabilities
+from trainer.nuisance.ridge import held_out_ridge
 
 
 def q_values(policy, states, level="problem"):

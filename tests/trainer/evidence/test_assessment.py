@@ -11,8 +11,8 @@ from tests.trainer.logs import changed, linear_policy, logged, nothing, two_leve
 from trainer.evidence.assessment import Champion, assess
 from trainer.evidence.log import Log
 from trainer.evidence.text import render
-from trainer.evidence.trial import cross_fitted, held_out
 from trainer.evidence.verdict import boundary
+from trainer.split import cross_fitted, held_out
 
 ALWAYS_PS = linear_policy(0, 1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tests.trainer.papers import corpora
 from tests.trainer.papers.corpora import MDP_CRITICAL, MDP_REWARD, mdp_corpus, mdp_q, replayed, small
 from trainer.papers.device import Adam

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
 
-from features.errors import UserError
+from features.contract.errors import UserError
 from tests.trainer.papers.corpora import PROBLEM_ACTIONS, corpus, decisions, hierarchical_corpus, small
 from trainer.episodes import position
 from trainer.learner import Report, silent

@@ -8,13 +8,14 @@ import torch
 from msgspec import msgpack
 
 from benchmarks.simulated import simulated_corpus, store_class
-from features.frames import frames
-from features.home import Home
 from features.state import Student
 from features.warehouse import Warehouse
+from features.warehouse.frames import frames
+from features.warehouse.home import Home
 from registry.policy import Policy
 from registry.store import Registry
 from registry.teacher import Teacher
+from streams.control.deployments import wait_until_deployed
 from tests.trainer.papers.corpora import small
 from trainer.loading import load_corpus
 from trainer.papers.induction import fit
@@ -97,7 +98,7 @@ async def test_so_do_a_real_workers_across_a_kill(site, corpus, origin):
     registry.set_alias(study.name, "champion", registry.register(study.name, policy))
     worker, _ = site.serve()
     async with site.link() as link:
-        await link.deployed(study, 1)
+        await wait_until_deployed(link.cluster, study, 1)
         room, replies, rounds = Room(Cohort(6, seed=2, dropout=0, study=study)), [], 0
         while events := room.next_events(replies):
             replies, rounds = await link.ask(events), rounds + 1

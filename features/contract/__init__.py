@@ -1,0 +1,1 @@
+"""What users write against: events, student ids, study files, messages and errors."""

@@ -1,0 +1,174 @@
+"""A study: the tutor's content, constraints, arms, reward and retraining schedule, from one TOML file."""
+
+import re
+import tomllib
+from bisect import bisect_right
+from itertools import accumulate
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from xxhash import xxh3_64_intdigest
+
+from features.contract.errors import UserError, describe
+from features.contract.events import ACTIONS, DEFAULT_STUDY, STUDY_NAME, Action, Count, Name, Number, StudyName
+from features.contract.messages import check_messages
+
+SKILL_SLOTS = 6
+ProblemAction = Literal["WE", "PS", "FWE"]
+Actions = Annotated[tuple[Action, ...], Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def uniform(text: str) -> float:
+    return (xxh3_64_intdigest(text.encode()) >> 11) / 2**53
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Skill(Section):
+    principle: Name | None = None
+    difficulty: Number | None = None
+
+
+class Problem(Section):
+    skills: tuple[Name, ...] = ()
+    curriculum_level: Name | None = None
+    difficulty: Number | None = None
+    category: Count | None = None
+    n_steps: Count | None = None
+    last_in_level: bool | None = None
+    allowed: Annotated[tuple[ProblemAction, ...], Field(min_length=1)] | None = None
+
+
+class Constraints(Section):
+    actions: Actions = ACTIONS["problem"] + ACTIONS["step"]
+    last_in_level: ProblemAction | None = None
+    without_consent: Actions = ("PS", "elicit")
+
+
+class Arm(Section):
+    policy: Literal["model", "random", "expert", "student_choice", "student_choice_critical"] = "model"
+    model: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "champion"
+    """An alias, or a version number to pin."""
+    mode: Literal["full", "critical_optimal", "critical_suboptimal"] | None = None
+    """Left out, the model acts as it was trained to."""
+    share: Positive = 1
+    explanations: Literal["off", "simple", "personalised"] = "off"
+
+    @property
+    def needs_model(self) -> bool:
+        return self.policy in ("model", "student_choice_critical")
+
+
+class Serving(Section):
+    exploration: Share = 0.1
+    """The share of a model's decisions drawn at random, so that the next corpus is usable."""
+    challenger_share: Share = 0
+    shadow: bool = False
+    """Record what the challenger would have done, without showing it."""
+
+
+class Reward(Section):
+    outcome: Literal["auto", "gain", "sqrt_nlg", "nlg", "posttest"] = "auto"
+    """post - pre; that over sqrt(1 - pre); that over 1 - pre; or post alone. `auto` is the second, on shares."""
+    pretest: Name = "pretest"
+    posttest: Name = "posttest"
+    max_scores: dict[Name, Positive] = {}
+    dropped_after_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
+
+
+class Schedule(Section):
+    retrain: bool = True
+    min_new_episodes: Annotated[int, Field(ge=1)] = 50
+    every_minutes: Positive = 60
+
+
+class Report(Section):
+    control: Name | None = None
+    """The arm that the others are compared with. Left out, all pairs are compared."""
+    equivalence_d: Positive = 0.3
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
+
+
+class Study(Section):
+    name: StudyName = DEFAULT_STUDY
+    salt: str = ""
+    simulated: bool = False
+    train_on: tuple[StudyName, ...] = ()
+    """Earlier studies whose episodes join this one's corpus. The last with a champion serves until this has one."""
+    assign_by: Literal["student", "class"] = "student"
+    exclude: dict[Name, Name] = {}
+    """Glob pattern of student ids to the reason, such as `"test*" = "test account"`."""
+    skill_slots: Annotated[tuple[Name, ...], Field(max_length=SKILL_SLOTS)] = ()
+    skills: dict[Name, Skill] = {}
+    problems: dict[Name, Problem] = {}
+    constraints: Constraints = Constraints()
+    arms: Annotated[dict[Name, Arm], Field(min_length=1)] = {"main": Arm()}
+    serving: Serving = Serving()
+    messages: Annotated[dict[str, str], AfterValidator(check_messages)] = {}
+    reward: Reward = Reward()
+    schedule: Schedule = Schedule()
+    report: Report = Report()
+    training: dict[str, Any] = {}
+    """The trainer's settings, which it validates itself."""
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        wanted = {f"problems.{name}.allowed": problem.allowed or () for name, problem in self.problems.items()}
+        wanted["constraints.last_in_level"] = (last,) if (last := self.constraints.last_in_level) else ()
+        for key, actions in wanted.items():
+            if unknown := set(actions) - set(self.constraints.actions):
+                raise ValueError(f"{key}: {min(unknown)} is not in constraints.actions; add it there or remove it here")
+        if len(self.arms) > 1 and self.report.control not in (None, *self.arms):
+            raise ValueError(f"report.control: {self.report.control} is not an arm; use one of {', '.join(self.arms)}")
+        return self
+
+    @staticmethod
+    def is_name(name: str) -> bool:
+        return re.fullmatch(STUDY_NAME, name) is not None
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.simulated or self.name == "demo"
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """Whose model stands for this study: its own, or else that of the latest study that it trains on."""
+        return (self.name, *reversed(self.train_on))
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The principles or skills with features of their own: `skill_slots`, else the first six in `skills`."""
+        listed = dict.fromkeys(skill.principle or name for name, skill in self.skills.items())
+        return self.skill_slots or tuple(listed)[:SKILL_SLOTS]
+
+    def slot_of(self, skill: str | None, principle: str | None) -> int | None:
+        """Where the file names no skills, a hash spreads them over the slots, alike for every student and worker."""
+        if slots := self.slots:
+            return next((slots.index(name) for name in (principle, skill) if name in slots), None)
+        name = principle or skill
+        return int(uniform(name) * SKILL_SLOTS) if name else None
+
+    def draw(self, *parts: str) -> float:
+        """A number in [0, 1) that depends only on the study and on `parts`."""
+        return uniform("\0".join((self.name, self.salt, *parts)))
+
+    def arm_for(self, student: str, class_id: str | None) -> str:
+        """The arm of a student who is on no roster: a salted hash, weighted by the arms' shares."""
+        unit = class_id if self.assign_by == "class" and class_id else student
+        ends = list(accumulate(arm.share for arm in self.arms.values()))
+        return list(self.arms)[bisect_right(ends, self.draw("arm", unit) * ends[-1], hi=len(ends) - 1)]
+
+
+def read_study(path: Path) -> Study:
+    """Read a study file. Without a `name`, the study takes the file's."""
+    try:
+        return Study.model_validate({"name": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise UserError(f"{path}: {describe(error)}") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path}: {error}") from None

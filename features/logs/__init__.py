@@ -1,0 +1,1 @@
+"""Files in and out of the warehouse: readers, importing and exports."""

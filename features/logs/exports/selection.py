@@ -1,0 +1,39 @@
+"""The rows that may be exported: those of the chosen studies, less students who did not consent."""
+
+from duckdb import DuckDBPyConnection
+
+from features.contract.errors import UserError
+from features.contract.events import Level
+from features.warehouse.glossary import VIEWS
+from features.warehouse.views import among, literal
+
+EXPORTED = tuple(view for view in VIEWS if view != "rejects")
+"""A reject may belong to anybody, whether they consented or not."""
+
+
+class Selection:
+    def __init__(self, connection: DuckDBPyConnection, study: str | None, views: tuple[str, ...], level: Level) -> None:
+        self.connection, self.views, self.level = connection, views or EXPORTED, level
+        if unknown := [view for view in views if view not in EXPORTED]:
+            raise UserError(f"--view: {unknown[0]!r} cannot be exported; choose from {', '.join(EXPORTED)}")
+        stored = [name for (name,) in connection.execute("SELECT DISTINCT study FROM episodes ORDER BY 1").fetchall()]
+        if not stored:
+            raise UserError("the warehouse has no students yet; run a tutor against it, or `tutorloop import` a log")
+        if study and study not in stored:
+            raise UserError(f"study {study} has no students; the warehouse has {', '.join(stored)}")
+        self.studies = [study] if study else stored
+        self._chosen = f"study IN ({', '.join(map(literal, self.studies))})"
+        self._refused = connection.execute(
+            f"SELECT study, student FROM episodes WHERE NOT consent AND {self._chosen}"
+        ).fetchall()
+        self.without_consent = len(self._refused)
+
+    def rows(self, view: str) -> str:
+        """A subquery."""
+        of_students = view not in ("imports", "promotions")
+        return f"(FROM {view} WHERE {self._chosen} AND NOT {among(self._refused if of_students else ())})"
+
+    def only_study(self) -> str:
+        if len(self.studies) > 1:
+            raise UserError(f"this format holds one study; give --study, one of {', '.join(self.studies)}")
+        return self.studies[0]

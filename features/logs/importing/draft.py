@@ -1,0 +1,120 @@
+"""An import's rows before anyone can see them."""
+
+import json
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+
+from features.catalogue import NAMES
+from features.contract.events import LEVEL_OF, EventDict
+from features.fold import Key
+from features.logs.importing.history import IMPORTED_WORK
+from features.logs.importing.summary import ANSWERS, Summary
+from features.logs.readers.formats import Source
+from features.records import Packed, Records, Reject
+from features.warehouse import Batch, Warehouse, compaction
+from features.warehouse.batches import Manifest
+from features.warehouse.frames import frames
+from features.warehouse.views import among
+
+FILE_BYTES = 12 << 20
+"""Of events as JSON, in one Parquet file."""
+_REPLACED_ROWS = {
+    "events": IMPORTED_WORK,
+    "decisions": "source <> 'live'",
+    "table_decisions": "true",
+}
+
+
+class Draft:
+    def __init__(self, warehouse: Warehouse, folder: Path, writer: ThreadPoolExecutor) -> None:
+        self.id = f"import-{secrets.token_hex(6)}"
+        self.summary = Summary()
+        self.replaced: set[Key] = set()
+        """Students whose earlier imported work gives way to this import's."""
+        self.features: dict[Path, list[str]] = {}
+        """Each decision table's own features."""
+        self._warehouse, self._batch = warehouse, Batch(folder, Manifest(imports=[self.id]), warehouse.home)
+        self._writer, self._writing = writer, Future[None]()
+        self._writing.set_result(None)
+        self._unwritten: list[Packed] = []
+        self._events_again, self._decisions_again = Counter[str](), Counter[str]()
+
+    def rebuild(self, student: Key, work: list[EventDict]) -> None:
+        """The student's stored work is about to be added again, in a new order."""
+        self.replaced.add(student)
+        self.summary.report.note("some events predate stored ones, so their students' features were rebuilt")
+        self._events_again.update(ANSWERS.get(event.get("correct")) or event["type"] for event in work)
+        self._decisions_again.update(LEVEL_OF[event["action"]] for event in work if event["type"] == "shown")
+
+    def add_records(self, records: Records) -> None:
+        self._unwritten.append(records.packed())
+        if sum(len(packed.events) for packed in self._unwritten) >= FILE_BYTES:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        """A second thread writes while the caller folds the next rows."""
+        packed, self._unwritten = Packed.join(self._unwritten), []
+        self._writing.result()
+        self._writing = self._writer.submit(self._write, packed)
+
+    def _write(self, packed: Packed) -> None:
+        for table, frame in frames(packed, self.id).items():
+            self._batch.add(table, frame)
+            if table == "events":
+                self.summary.count_events(frame)
+            elif table == "decisions":
+                self.summary.count_decisions(frame["level"], frame.select(NAMES))
+
+    def add_table(self, decisions: pl.DataFrame, features: pl.DataFrame) -> None:
+        self._writing.result()
+        self._batch.add("table_decisions", decisions.with_columns(*features, source=pl.lit(self.id)))
+        self.summary.count_decisions(decisions["level"], features)
+
+    def publish(self, sources: list[Source], study: str) -> None:
+        self._hand_over()
+        self._writing.result()
+        if not (self.summary.events or self.summary.decisions):
+            return
+        self.summary.events -= self._events_again
+        self.summary.decisions -= self._decisions_again
+        self._describe(sources, study)
+        batches, folder = self._warehouse.batches, self._batch.folder
+        if self.replaced:
+            batches.rewrite(self._swap_in, now=True)
+        batches.publish(folder, self._batch.manifest)
+        self._warehouse.refresh_views()
+
+    def _swap_in(self, batches: list[Path], target: Path) -> bool:
+        """The old rows go and the new ones come in one step."""
+        students = among(self.replaced)
+        compaction.erase({table: f"{rows} AND {students}" for table, rows in _REPLACED_ROWS.items()}, batches, target)
+        for file in list(self._batch.folder.iterdir()):
+            file.rename(target / file.name)
+        return True
+
+    def _describe(self, sources: list[Source], study: str) -> None:
+        now, counts = datetime.now(UTC), self.summary.counts()
+        time_us = round(now.timestamp() * 1e6)
+        rejects = [Reject(study, None, None, time_us, *reject, None) for reject in self.summary.report.rejects]
+        self._write(Records(rejects=rejects).packed())
+        shared = {"id": self.id, "time": now, "summary": json.dumps(counts)}
+        rows = [
+            shared
+            | {"study": name, "file": file.path.name, "format": file.format, "features": self.features.get(file.path)}
+            for file in sources
+            for name in (counts["studies"] if file.kind == "events" else [study])
+        ]
+        self._batch.add("imports", pl.DataFrame(rows, schema_overrides={"features": pl.List(pl.String)}))
+
+
+@contextmanager
+def open_draft(warehouse: Warehouse) -> Iterator[Draft]:
+    with warehouse.batches.draft() as folder, ThreadPoolExecutor(1) as writer:
+        yield Draft(warehouse, folder, writer)

@@ -1,0 +1,97 @@
+"""Joins a score table's rows to a study's students, however the gradebook spells their ids."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from duckdb import DuckDBPyConnection
+
+from features.contract.events import EventDict
+from features.contract.identity import loosely
+from features.fold import Fold
+from features.logs.importing.draft import Draft
+from features.logs.importing.summary import FORGOTTEN
+from features.logs.readers.formats import Source
+from features.resends import empty_window
+from features.state import Student
+from features.warehouse.home import Home
+from features.warehouse.pseudonyms import Pseudonymiser
+
+
+def match_ids(graded: Iterable[str], roster: set[str]) -> dict[str, list[str]]:
+    """Whom on the roster each graded id may mean. An exact match takes its student out of the others' reach."""
+    graded = set(graded)
+    free = defaultdict(list)
+    for student in sorted(roster - graded):
+        free[loosely(student)].append(student)
+    return {student: [student] if student in roster else free.get(loosely(student), []) for student in graded}
+
+
+class GradebookImport:
+    def __init__(self, connection: DuckDBPyConnection, home: Home, draft: Draft, study: str) -> None:
+        self._home, self._pseudonymiser, self._draft, self._study = home, Pseudonymiser(home), draft, study
+        students = connection.execute(
+            """SELECT student, bool_or(type <> 'score' AND (type <> 'enrol' OR source = 'live')), coalesce(max(seq), 0)
+               FROM stored.events WHERE study = $1 GROUP BY ALL
+               UNION ALL SELECT DISTINCT student, true, 0 FROM stored.table_decisions WHERE study = $1 ORDER BY 3""",
+            [study],
+        ).fetchall()
+        self._last_seq = {student: seq for student, _, seq in students}
+        self._working = {student for student, worked, _ in students if worked}
+        self._working |= {student for name, student in draft.summary.students if name == study}
+        stored = "SELECT student, id FROM stored.events WHERE study = ? AND type IN ('score', 'enrol')"
+        self._ids = set(connection.execute(stored, [study]).fetchall())
+        latest = """SELECT student, test, score, max_score FROM events WHERE study = ? AND type = 'score'
+                    QUALIFY row_number() OVER (PARTITION BY student, test ORDER BY time DESC, seq DESC) = 1
+                    UNION ALL SELECT student, arm, NULL, NULL FROM events WHERE study = ? AND type = 'enrol'"""
+        self._standing = set(connection.execute(latest, [study, study]).fetchall())
+        self._graded: set[str] = set()
+        self._fold = Fold(
+            home.study, first_seen=lambda key: Student(window=empty_window(self._last_seq.get(key[1], 0)))
+        )
+
+    def add(self, source: Source) -> None:
+        summary = self._draft.summary
+        events = list(source.read(summary.report))
+        written = {self._pseudonymiser.alias(event["student"]): event["student"] for event in events}
+        joined = self._join(written)
+        events = [event | {"student": joined[alias]} for event in events if (alias := self._alias(event)) in joined]
+        for event in events:
+            self._graded.add(event["student"])
+            summary.students.add((self._study, event["student"]))
+            if self._stands(event):
+                summary.known += 1
+            else:
+                self._fold.apply(event)
+        summary.unscored = sorted(self._working - self._graded)
+        self._draft.add_records(self._fold.take_records())
+
+    def _alias(self, event: EventDict) -> str:
+        return self._pseudonymiser.alias(event["student"])
+
+    def _stands(self, event: EventDict) -> bool:
+        """Whether this table was imported before, or the grade is the one that already counts."""
+        grade = (event["student"], event.get("test") or event["arm"], event.get("score"), event.get("max_score"))
+        return (event["student"], event["id"]) in self._ids or grade in self._standing
+
+    def _join(self, written: dict[str, str]) -> dict[str, str]:
+        """The student for each id. One that matches nobody is kept as it is, for a student who is yet to start."""
+        summary = self._draft.summary
+        found = match_ids(written, self._working)
+        for alias in written:
+            if alias not in self._working and self._pseudonymiser.resembles_forgotten(self._study, alias):
+                summary.report.skip(FORGOTTEN)
+                del found[alias]
+        unmatched = [alias for alias, students in found.items() if not students]
+        found |= match_ids(unmatched, set(self._last_seq) - self._working)
+        claims = Counter(student for students in found.values() for student in students)
+        joined = {}
+        for alias, students in sorted(found.items()):
+            if len(students) > 1 or (students and claims[students[0]] > 1):
+                summary.report.skip("the id is ambiguous; spell it as the tutor does")
+                summary.unmatched.append(f"{written[alias]} (may be {' or '.join(students)}; not imported)")
+                continue
+            joined[alias] = students[0] if students else alias
+            if joined[alias] != alias:
+                summary.respelled[written[alias]] = joined[alias]
+        summary.unmatched += sorted(written[alias] for alias in unmatched) if self._working else []
+        return joined

@@ -1,0 +1,159 @@
+"""Folds a log's events into features, going on from what the warehouse has of each student."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from itertools import groupby, islice
+from operator import itemgetter
+
+from features.contract.events import EventDict, InvalidEvent
+from features.fold import Fold, Key
+from features.logs.importing.draft import Draft
+from features.logs.importing.history import History, Ids
+from features.logs.importing.spill import SpilledStates
+from features.logs.importing.summary import FORGOTTEN
+from features.logs.readers.sequence import NO_CLOCK, START_BEFORE
+from features.records import Records
+from features.warehouse.home import Home
+from features.warehouse.pseudonyms import Pseudonymiser
+
+CHUNK_EVENTS = 50_000
+"""Each chunk with stored students costs a query."""
+NEW_CHUNK_EVENTS = 1_000
+"""Few enough to stay in the processor's cache."""
+QUIET_EVENTS = 400_000
+_CLOCKLESS_UNTIL = NO_CLOCK + timedelta(days=3650)
+_who = itemgetter("study", "student")
+
+
+class LogImport:
+    def __init__(self, home: Home, history: History, draft: Draft, *, replacing: bool) -> None:
+        self._fold, self._pseudonymiser = Fold(home.study), Pseudonymiser(home)
+        self._history, self._draft, self._summary, self._replacing = history, draft, draft.summary, replacing
+        self._resting, self._since_rest = SpilledStates(), 0
+        self._ids: dict[Key, Ids] = {}
+        self._resumed: set[Key] = set()
+        self.withdrawn: set[Key] = set()
+        """Students with a `forget` event."""
+
+    def add_stream(self, events: Iterator[EventDict]) -> None:
+        """Events as a tutor sent them, with the students mixed. They count in the order of their arrival."""
+        while chunk := list(islice(events, CHUNK_EVENTS if self._ids else NEW_CHUNK_EVENTS)):
+            new = self._new(self._admit(chunk))
+            if returning := (set(map(_who, new)) & self._history.students) - self._resumed:
+                for _, stored in self._history.events(returning):
+                    self._resume(stored)
+                self._resumed |= returning
+            self._apply(new)
+            self.withdrawn.update(_who(event) for event in new if event["type"] == "forget")
+            self._store()
+
+    def add_students(self, events: Iterator[EventDict]) -> None:
+        """Events that come student by student, in order of time. They may predate what is stored."""
+        for chunk in _whole_students(events):
+            logs = {key: list(own) for key, own in groupby(self._admit(chunk), _who)}
+            news = {key: new for key, log in logs.items() if (new := self._new(log))}
+            self._resumed |= news.keys() & self._history.students
+            for key, stored in self._history.events(set(news)):
+                self._apply(self._join(key, stored, logs[key], news.pop(key)))
+            for new in news.values():
+                self._apply(new)
+            self._store()
+
+    def close(self) -> None:
+        self._resting.close()
+
+    def _store(self) -> None:
+        self._draft.add_records(records := self._fold.take_records())
+        self._since_rest += len(records.events)
+        if self._since_rest >= QUIET_EVENTS:
+            self._resting.put_away(self._fold)
+            self._since_rest = 0
+
+    def _admit(self, chunk: list[EventDict]) -> list[EventDict]:
+        """The events under their students' stored ids, less those of students who withdrew."""
+        admitted = self._pseudonymiser.pseudonymise(chunk)
+        self._summary.report.skip(FORGOTTEN, count=len(chunk) - len(admitted))
+        students = set(map(_who, admitted))
+        self._resting.wake(self._fold, students)
+        arrivals = students - self._summary.students
+        self._summary.students |= arrivals
+        self._ids |= self._history.ids(arrivals)
+        if self._replacing:
+            self._draft.replaced |= arrivals & self._history.students
+        return admitted
+
+    def _new(self, events: list[EventDict]) -> list[EventDict]:
+        if not self._ids:
+            return events
+        new = []
+        for event in events:
+            ids, name = self._ids.get(_who(event), ()), event["id"]
+            # An export that begins within a problem implies a start, which an earlier export may prove false.
+            if name not in ids and not (name.startswith(START_BEFORE) and name[len(START_BEFORE) :] in ids):
+                new.append(event)
+        self._summary.known += len(events) - len(new)
+        return new
+
+    def _join(self, key: Key, stored: list[EventDict], log: list[EventDict], new: list[EventDict]) -> list[EventDict]:
+        """The events to add for a returning student. Where some predate the stored ones, all are folded afresh."""
+        work = [event for event in stored if event["type"] not in ("score", "enrol")]
+        latest = max((event["time"] for event in work), default=NO_CLOCK)
+        if new[0]["time"] < _CLOCKLESS_UNTIL:
+            _move_clock(log, new, to=latest)
+        elif _first_work(new) < latest and all(event["source"] != "live" for event in work):
+            self._draft.rebuild(key, work)
+            in_log = {event["id"] for event in log}
+            rest = (event for event in work if event["id"] not in in_log)
+            kept = {event["id"] for event in stored} - {event["id"] for event in work}
+            return list(heapq.merge((event for event in log if event["id"] not in kept), rest, key=itemgetter("time")))
+        self._resume(stored)
+        return new
+
+    def _resume(self, stored: list[EventDict]) -> None:
+        """Bring the student's state to where the stored events left it, and record nothing."""
+        pending, self._fold.records = self._fold.records, Records()
+        for event in stored:
+            self._fold.apply(event)
+        self._fold.records = pending
+
+    def _apply(self, events: Iterable[EventDict]) -> None:
+        fold, report = self._fold, self._summary.report
+        apply, kept, offered = fold.apply, len(fold.records.events), 0
+        for event in events:
+            if event["type"] == "shown" and self._goes_on(event):
+                continue
+            try:
+                apply(event)
+                offered += 1
+            except InvalidEvent as error:
+                report.reject(str(error), f"event {event['id']}")
+        report.skip("repeats an event's id", count=offered - (len(fold.records.events) - kept))
+
+    def _goes_on(self, shown: EventDict) -> bool:
+        """Whether an implied start names the problem that the student is already in."""
+        student = self._fold.students.get(_who(shown)) if shown["id"].startswith(START_BEFORE) else None
+        return student is not None and student.problem == shown.get("problem")
+
+
+def _first_work(events: list[EventDict]) -> datetime:
+    """An implied start's time is only a guess."""
+    return next((event["time"] for event in events if event["type"] != "shown"), events[-1]["time"])
+
+
+def _move_clock(log: list[EventDict], new: list[EventDict], to: datetime) -> None:
+    """A log without timestamps starts its own clock; the new events must follow the stored ones."""
+    before = log.index(new[0])
+    shift = to - (log[before - 1]["time"] if before else NO_CLOCK)
+    for event in new:
+        event["time"] += shift
+
+
+def _whole_students(events: Iterator[EventDict]) -> Iterator[list[EventDict]]:
+    chunk: list[EventDict] = []
+    for _, own in groupby(events, _who):
+        chunk += own
+        if len(chunk) >= CHUNK_EVENTS:
+            yield chunk
+            chunk = []
+    yield chunk

@@ -1,0 +1,62 @@
+"""Adds a decision table's rows, less those that the warehouse already has."""
+
+import polars as pl
+from duckdb import DuckDBPyConnection
+
+from features.catalogue import NAMES
+from features.contract.errors import UserError
+from features.logs.importing.draft import Draft
+from features.logs.importing.summary import FORGOTTEN
+from features.logs.readers.formats import Source
+from features.warehouse.frames import conform
+from features.warehouse.pseudonyms import Pseudonymiser
+from features.warehouse.schema import TABLES
+
+_CONTENT = ["shown", "reward", "problem"]
+_VIEWS_OWN = "position decided done outcome measure chosen_by overridden own_draw"
+_TAKEN = {*TABLES["decisions"], *TABLES["table_decisions"], *_VIEWS_OWN.split()} - set(NAMES)
+
+
+class TableImport:
+    def __init__(
+        self, connection: DuckDBPyConnection, pseudonymiser: Pseudonymiser, draft: Draft, study: str, *, replacing: bool
+    ) -> None:
+        self._pseudonymiser, self._draft, self._study, self._replacing = pseudonymiser, draft, study, replacing
+        query = "SELECT student, id, shown, reward, problem FROM stored.table_decisions WHERE study = ? AND NOT ?"
+        self._stored = connection.sql(query, params=[study, replacing]).pl()
+
+    def add(self, source: Source) -> None:
+        summary = self._draft.summary
+        decisions, features = source.read(summary.report)
+        features = self._renamed(features)
+        rows = conform("table_decisions", decisions.with_columns(study=pl.lit(self._study))).with_row_index("row")
+        rows = self._pseudonymiser.pseudonymise_frame(rows)
+        summary.report.skip(FORGOTTEN, count=len(decisions) - len(rows))
+        students = {(self._study, student) for student in rows["student"].unique()}
+        summary.students |= students
+        self._draft.replaced |= students if self._replacing else set()
+        self._check_agreement(rows, source)
+        new = rows.join(self._stored, on=["student", "id"], how="anti", maintain_order="left")
+        summary.known += len(rows) - len(new)
+        self._stored = pl.concat([self._stored, new.select(self._stored.columns)])
+        self._draft.features[source.path] = features.columns
+        if len(new):
+            self._draft.add_table(new.drop("row"), features[new["row"]] if features.width else features)
+
+    def _check_agreement(self, rows: pl.DataFrame, source: Source) -> None:
+        differs = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_right")) for name in _CONTENT)
+        clashes = rows.join(self._stored, on=["student", "id"], maintain_order="left").filter(differs)
+        if len(clashes):
+            raise UserError(
+                f"{source.path}: study {self._study} already has another {clashes['id'][0]} for student "
+                f"{clashes['student'][0]}. For another class, use another --study; for a corrected table, --replace; "
+                "for a table that continues the first, number each student's rows in a step column"
+            )
+
+    def _renamed(self, features: pl.DataFrame) -> pl.DataFrame:
+        """A feature may not take the name of one of the views' own columns."""
+        taken = {name.lower() for name in _TAKEN}
+        names = {name: f"state_{name}" for name in features.columns if name.lower() in taken}
+        for name, new_name in names.items():
+            self._draft.summary.report.note(f"the feature {name} is stored as {new_name}: the views use its name")
+        return features.rename(names)

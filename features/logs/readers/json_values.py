@@ -1,0 +1,28 @@
+"""Streams the values of a JSON file, whatever its layout."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from features.contract.errors import UserError
+from features.logs.readers.source import Options, open_text
+
+
+class _Utf8:
+    """ijson reads UTF-8 bytes."""
+
+    def __init__(self, text: Any) -> None:
+        self.read = lambda size: text.read(size).encode()
+
+
+def json_values(path: Path, options: Options) -> Iterator[Any]:
+    """Each item of an array, or else each of the values that follow one another."""
+    with open_text(path, options) as text:
+        prefix = "item" if text.read(4096).lstrip().startswith("[") else ""
+    with open_text(path, options) as text:
+        try:
+            yield from ijson.items(_Utf8(text), prefix, multiple_values=True, use_float=True)
+        except (ijson.JSONError, ValueError) as error:
+            raise UserError(f"{path}: not valid JSON ({str(error).splitlines()[0]}); export it again") from None

@@ -1,0 +1,74 @@
+"""Events in tutorloop's own contract, one JSON object a line."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from features.contract.errors import UserError
+from features.contract.events import MAX_EVENT_BYTES, EventDict, InvalidEvent, parse
+from features.contract.identity import spell
+from features.logs.readers.sequence import WORK, implied_start
+from features.logs.readers.source import Options, Report, open_bytes
+
+_DECISION = re.compile(rb'"(?:shown|decision_request)"')
+_FACTS = ("curriculum_level", "difficulty", "category", "n_steps", "last_in_level", "skills")
+
+
+def read_lines(path: Path, options: Options, report: Report) -> Iterator[EventDict]:
+    """In the file's order, as if the tutor had sent them: an invalid line is rejected, and the others count."""
+    events = _valid_events(path, options, report)
+    return events if _has_decisions(path) else _with_starts(events)
+
+
+def _valid_events(path: Path, options: Options, report: Report) -> Iterator[EventDict]:
+    study, valid, first_fault = options.study, 0, None
+    for number, line in enumerate(_lines(path), 1):
+        try:
+            event = parse(line)
+        except InvalidEvent as error:
+            if line.strip():
+                report.rows += 1
+                report.reject(str(error), f"{path} line {number}")
+                first_fault = first_fault or f"line {number}: {error}"
+            continue
+        if not event.get("study"):
+            event["study"] = study
+        valid += 1
+        yield event
+    report.rows += valid
+    if not valid:
+        raise UserError(f"{path}: no line is a valid event; write one JSON object a line ({first_fault})")
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    """A line over the limit is cut short just past it, so that it is rejected without being held whole."""
+    with open_bytes(path) as file:
+        rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+        while block := file.read(1 << 20):
+            cut = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
+            if cut:
+                yield from (rest + block[:cut]).splitlines()
+            rest = (block[cut:] if cut else rest + block)[: MAX_EVENT_BYTES + 1]
+        yield rest
+
+
+def _has_decisions(path: Path) -> bool:
+    with open_bytes(path) as file:
+        blocks = iter(lambda: file.read(1 << 20), b"")
+        return any(_DECISION.search(block + file.readline(MAX_EVENT_BYTES)) for block in blocks)
+
+
+def _with_starts(events: Iterator[EventDict]) -> Iterator[EventDict]:
+    problems: dict[tuple[str, str], str | None] = {}
+    for event in events:
+        kind, problem = event["type"], event.get("problem")
+        student = (event["study"], spell(event["student"]))
+        if kind == "problem_start":
+            facts: EventDict = {name: event.get(name) for name in _FACTS}
+            yield implied_start(event, **facts, id=f"start:{event['id']}"[:500])
+            problems[student] = problem
+        elif kind in WORK and problem and problem != problems.get(student):
+            yield implied_start(event)
+            problems[student] = problem
+        yield event

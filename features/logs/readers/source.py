@@ -1,0 +1,94 @@
+"""What every reader shares: the user's options, the report of what was left out, and opening a file."""
+
+import gzip
+import io
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Literal
+
+from xxhash import xxh3_64_hexdigest
+
+from features.contract.errors import UserError
+from features.contract.events import DEFAULT_STUDY
+
+MAX_REASONS = 50
+MAX_REJECTS = 10_000
+
+
+@dataclass(frozen=True)
+class Options:
+    study: str = DEFAULT_STUDY
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Our name for a column, to the file's."""
+    action_column: str | None = None
+    actions: Mapping[str, str] = field(default_factory=dict)
+    """A value of the action column, to the action that it stands for."""
+    skill_model: str | None = None
+    timezone: str = "UTC"
+    dates: Literal["mdy", "dmy"] | None = None
+    encoding: str = "utf-8-sig"
+    skip_bad_rows: bool = False
+
+
+@dataclass
+class Report:
+    """What reading found, beside the events."""
+
+    rows: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_skipped_at: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    rejects: list[tuple[str, str]] = field(default_factory=list)
+    """The reason and place of the first invalid events."""
+
+    def skip(self, reason: str, place: str = "", count: int = 1) -> None:
+        if reason not in self.skipped and len(self.skipped) >= MAX_REASONS:
+            reason = "other reasons"
+        if count:
+            self.skipped[reason] += count
+            self.first_skipped_at.setdefault(reason, place)
+
+    def reject(self, reason: str, place: str) -> None:
+        self.skip(reason, place)
+        if len(self.rejects) < MAX_REJECTS:
+            self.rejects.append((reason, place))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def refuse(self, error: UserError, place: str, options: Options) -> None:
+        """A row is wrong. That stops the import, unless the user chose to go on."""
+        if not options.skip_bad_rows:
+            raise UserError(f"{place}: {error}. Mend it, or leave such rows out with --skip-bad-rows") from None
+        self.skip(str(error), place)
+
+
+class Skip(Exception):
+    """A sound row that holds no learning event. The message is the reason."""
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The file's content, unzipped if it is gzip."""
+    try:
+        with path.open("rb") as file:
+            yield io.BufferedReader(gzip.GzipFile(fileobj=file), 1 << 20) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextmanager
+def open_text(path: Path, options: Options) -> Iterator[IO[str]]:
+    """Bytes outside the encoding become `\\xe9`, so names that differ in them stay apart."""
+    with open_bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding=options.encoding, errors="backslashreplace")
+
+
+def digest(*parts: object) -> str:
+    """A stable id for a row that has none."""
+    return xxh3_64_hexdigest(repr(parts).encode())

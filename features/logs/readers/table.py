@@ -1,0 +1,198 @@
+"""A table with a header: finds columns by name and reads typed values, with errors that name the line."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from functools import cache, cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from features.contract.errors import UserError
+from features.logs.readers.grids import Delimited, Grid, Parquet
+from features.logs.readers.source import Options, Report, Skip
+from features.logs.readers.values import (
+    DAY_AND_MONTH,
+    DECIMAL_COMMA,
+    POINT_AND_THREE,
+    clean,
+    key,
+    parse_number,
+    parse_time,
+    quoted,
+    zone,
+)
+
+T = TypeVar("T")
+SYNONYMS = {"studentid": "student", "pre": "pretest", "post": "posttest", "skills": "skill", "timestamp": "time"}
+SUMMARY_ROWS = frozenset(
+    whose + what
+    for whose in ("", "class", "section", "group", "course", "overall", "grand")
+    for what in ("total", "totals", "sum", "average", "averages", "avg", "mean", "median", "stdev", "pointspossible")
+)
+_FULL_MARKS = re.compile(r"(?i)[(\[ ](?:(?:/|out of|max\.?) ?([1-9]\d*)|([1-9]\d*) ?(?:pts|points))[)\]]?$")
+
+
+def _test_or_name(heading: str) -> str:
+    bare = key(_FULL_MARKS.sub("", heading))
+    return bare if bare in ("pre", "post", "pretest", "posttest") else key(heading)
+
+
+class Header:
+    def __init__(self, cells: list[str], options: Options) -> None:
+        self.names = [" ".join(cell.split()) for cell in cells]
+        spelled = [key(name) for name in self.names]
+        mapped = {key(theirs): key(ours) for ours, theirs in options.columns.items()}
+        synonyms = {theirs: ours for theirs, ours in SYNONYMS.items() if ours not in spelled}
+        own = [synonyms.get(name, name) for name in map(_test_or_name, self.names)]
+        self.keys = [
+            mapped.get(theirs) or ("" if ours in mapped.values() else ours)
+            for theirs, ours in zip(spelled, own, strict=True)
+        ]
+        self.find = cache(self._find)
+
+    def _find(self, name: str) -> list[int]:
+        """Every column of this name: DataShop repeats a name for several skills or conditions."""
+        return [index for index, found in enumerate(self.keys) if found and found == key(name)]
+
+    def full_marks(self, name: str) -> float | None:
+        """From a heading such as `Pretest (/20)`."""
+        found = _FULL_MARKS.search(self.names[self.find(name)[0]])
+        return float(found[1] or found[2]) if found else None
+
+    def has(self, *names: str) -> bool:
+        return all(map(self.find, names))
+
+    def first_of(self, *names: str) -> str:
+        """The first of these names that is a column; else the first, which then reads as empty."""
+        return next(filter(self.find, names), names[0])
+
+
+class Table:
+    def __init__(self, path: Path, grid: Grid, header_line: int, header: Header, options: Options) -> None:
+        self.path, self.grid, self.header_line, self.header, self.options = path, grid, header_line, header, options
+        self.separator = grid.separator if isinstance(grid, Delimited) else None
+        self.day_first = False
+
+    def place(self, line: int) -> str:
+        return f"{self.path} {'row' if isinstance(self.grid, Parquet) else 'line'} {line}"
+
+    def rows(self) -> Iterator["Row"]:
+        for line, cells in self.grid.lines(len(self.header.names)):
+            if line > self.header_line and any(map(str.strip, cells)):
+                yield Row(self, line, cells)
+
+    def convert(self, student_column: str, read: Callable[["Row"], Iterable[T]], report: Report) -> Iterator[T]:
+        """What `read` makes of each student's row. Counts the rows that it skips, and stops at one that is wrong."""
+        for row in self.rows():
+            report.rows += 1
+            try:
+                row.check(student_column)
+                converted = list(read(row))
+            except Skip as reason:
+                report.skip(str(reason), self.place(row.line))
+            except UserError as error:
+                report.refuse(error, self.place(row.line), self.options)
+            else:
+                yield from converted
+
+    def settle_dates(self, column: str, report: Report, *, usually_month_first: bool = False) -> None:
+        """Learn from the column whether 1/2/2024 is in January or February."""
+        if self.options.dates:
+            self.day_first = self.options.dates == "dmy"
+            return
+        doubtful = None
+        for row in self.rows():
+            text = row.text(column)
+            if date := DAY_AND_MONTH.match(text):
+                first, second = int(date[1]), int(date[3])
+                if max(first, second) > 12 or date[2] == ".":
+                    self.day_first = second <= 12
+                    return
+                doubtful = doubtful or (row if first != second else None)
+            elif text[:4].isdigit() and not doubtful:
+                return
+        if doubtful:
+            doubt = f"{self.place(doubtful.line)}: {quoted(doubtful.text(column))} may give the day or the month first"
+            if not usually_month_first:
+                raise UserError(f"{doubt}; say which with --dates dmy or --dates mdy")
+            report.note(f"{doubt}; it was read month first, as this format writes it (else use --dates dmy)")
+
+    def number(self, text: str) -> float:
+        if POINT_AND_THREE.fullmatch(text) and self.has_decimal_commas:
+            raise ValueError("the file has decimal commas, so this point may mark thousands; write it without a point")
+        return parse_number(text, decimal_comma=self.separator == ";")
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        """As a spreadsheet saves it in a locale that also groups thousands with a point."""
+        cells = (cell for row in islice(self.rows(), 1000) for cell in row.cells)
+        return self.separator == ";" and any(DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
+
+    @cached_property
+    def actions(self) -> Mapping[str, str]:
+        return {key(value): action for value, action in self.options.actions.items()}
+
+
+class Row:
+    __slots__ = ("cells", "line", "table")
+
+    def __init__(self, table: Table, line: int, cells: list[str]) -> None:
+        self.table, self.line, self.cells = table, line, cells
+
+    def check(self, student_column: str) -> None:
+        """Raise unless the row is a student's, with its cells under the right names."""
+        header, student = self.table.header, self.text(student_column)
+        if key(student) in SUMMARY_ROWS or key(self.cells[0]) in SUMMARY_ROWS:
+            raise Skip("a summary row")
+        if student == header.names[header.find(student_column)[0]]:
+            raise Skip("the header again")
+        width = len(header.names)
+        # Editors trim the tabs at a line's end, so only there is a short row no sign of damage.
+        if (self.table.separator != "\t" and any(header.names[len(self.cells) :])) or any(
+            map(str.strip, self.cells[width:])
+        ):
+            raise UserError(f"the row has {len(self.cells)} cells, and the header has {width}")
+        if not student:
+            raise Skip("no student")
+
+    def texts(self, column: str) -> list[str]:
+        """The values under every column of this name."""
+        cells = self.cells
+        found = (cells[index] for index in self.table.header.find(column) if index < len(cells))
+        return [text for cell in found if cell and (text := clean(cell))]
+
+    def text(self, column: str) -> str:
+        """Empty where the value or the column is missing."""
+        found = self.table.header.find(column)
+        return clean(self.cells[found[0]]) if found and found[0] < len(self.cells) else ""
+
+    def wrong(self, column: str, expected: object) -> UserError:
+        header = self.table.header
+        return UserError(f"{header.names[header.find(column)[0]]} is {quoted(self.text(column))}; {expected}")
+
+    def parsed(self, column: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(text) if (text := self.text(column)) else None
+        except ValueError as error:
+            raise self.wrong(column, error) from None
+
+    def number(self, column: str) -> float | None:
+        return self.parsed(column, self.table.number)
+
+    def count(self, column: str, limit: int = 10_000) -> int | None:
+        number = self.number(column)
+        if number is not None and not (number.is_integer() and 0 <= number <= limit):
+            raise self.wrong(column, f"expected a whole number from 0 to {limit:,}")
+        return None if number is None else int(number)
+
+    def time(self, column: str, zone_name: str = "") -> datetime | None:
+        local = zone(zone_name or self.table.options.timezone)
+        return self.parsed(column, lambda text: parse_time(text, local, self.table.day_first))
+
+    def choice(self, column: str, meanings: Mapping[str, T]) -> T | None:
+        """What a keyword means. `meanings` is by lower-case keyword."""
+        text = self.text(column)
+        if text and key(text) not in meanings:
+            raise self.wrong(column, f"expected {', '.join(meanings).upper()}")
+        return meanings[key(text)] if text else None

@@ -1,0 +1,93 @@
+"""Turns a fold's records into the rows of the stored tables."""
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from features.catalogue import NAMES
+from features.contract.events import ACTIONS, DEFAULT_STUDY
+from features.records import Change, Decision, Packed, Reject
+from features.warehouse.schema import TABLES
+
+_TIME = pl.Datetime("us", "UTC")
+_TYPES: dict[str, pl.DataType] = {
+    "VARCHAR": pl.String(),
+    "VARCHAR[]": pl.List(pl.String),
+    "TIMESTAMPTZ": _TIME,
+    "BIGINT": pl.Int64(),
+    "INTEGER": pl.Int32(),
+    "DOUBLE": pl.Float64(),
+    "FLOAT": pl.Float32(),
+    "BOOLEAN": pl.Boolean(),
+    "BLOB": pl.Binary(),
+}
+SCHEMAS = {table: {name: _TYPES[kind] for name, kind in columns.items()} for table, columns in TABLES.items()}
+_RECEIVED = (pl.col("received") * 1000).cast(_TIME)
+_FROM_MICROSECONDS = pl.col("time_us").cast(_TIME).alias("time")
+
+
+def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame in the table's column order and types, with nulls for the columns that it lacks."""
+    columns = [
+        (pl.col(name) if name in frame else pl.lit(None)).cast(kind).alias(name)
+        for name, kind in SCHEMAS[table].items()
+    ]
+    own_features = [name for name in frame.columns if name not in SCHEMAS[table]] if table == "table_decisions" else []
+    return frame.with_columns(columns).select(*map(_literally, [*SCHEMAS[table], *own_features]))
+
+
+def _literally(name: str) -> pl.Expr:
+    return pl.selectors.by_name(name).as_expr()
+
+
+def frames(packed: Packed, source: str) -> dict[str, pl.DataFrame]:
+    """The rows for each table that has any. `source` is `live` or an import's id."""
+    tables = {}
+    if packed.events:
+        tables["events"] = _events(packed.events)
+    if packed.decisions:
+        tables["decisions"] = _decisions(packed.decisions, packed.states)
+    if packed.rejects:
+        tables["rejects"] = _rows(packed.rejects)
+    if packed.changes:
+        tables["changes"] = _rows(packed.changes)
+    return {table: frame.with_columns(source=pl.lit(source)) for table, frame in tables.items()}
+
+
+def _events(lines: bytes) -> pl.DataFrame:
+    return pl.read_ndjson(
+        lines, schema=SCHEMAS["events"] | {"time": pl.Float64(), "received": pl.Int64()}
+    ).with_columns(
+        _RECEIVED,
+        pl.col("study").fill_null(DEFAULT_STUDY),
+        (pl.col("time") * 1e6).round().cast(pl.Int64).cast(_TIME),
+    )
+
+
+def _decisions(lines: bytes, states: bytes) -> pl.DataFrame:
+    lists = {
+        "time_us": pl.Int64(),
+        "received": pl.Int64(),
+        "probabilities": pl.List(pl.Float64),
+        "q": pl.List(pl.Float64),
+    }
+    stated = {name: kind for name, kind in SCHEMAS["decisions"].items() if name in Decision.__struct_fields__}
+    per_action = [
+        pl.when(pl.col("level") == level).then(pl.col(column).list.get(at, null_on_oob=True)).alias(prefix + action)
+        for column, prefix in (("probabilities", "p_"), ("q", "q_"))
+        for level, actions in ACTIONS.items()
+        for at, action in enumerate(actions)
+    ]
+    vectors = np.frombuffer(states, np.float32).reshape(-1, len(NAMES))
+    features = pl.DataFrame(dict(zip(NAMES, np.ascontiguousarray(vectors.T), strict=True)), nan_to_null=True)
+    return (
+        pl.read_ndjson(lines, schema=stated | lists)
+        .with_columns(_FROM_MICROSECONDS, _RECEIVED, *per_action)
+        .hstack(features)
+    )
+
+
+def _rows(rows: list[Reject] | list[Change]) -> pl.DataFrame:
+    return pl.DataFrame([msgspec.structs.asdict(row) for row in rows], infer_schema_length=None).with_columns(
+        _FROM_MICROSECONDS
+    )

@@ -1,0 +1,152 @@
+"""What the views and their columns mean. SQL clients show these as comments."""
+
+from functools import cache
+from typing import NamedTuple
+
+from features.catalogue import FEATURES
+from features.contract.events import CONTRACT
+from features.warehouse.schema import ALL_ACTIONS
+
+
+class View(NamedTuple):
+    meaning: str
+    columns: dict[str, str]
+
+
+VIEWS = {
+    "events": View(
+        "Each accepted event, once.",
+        {
+            "type": "The kind of event, as in the event contract.",
+            "correct": "Whether an attempt was right.",
+            "action": "What a shown event says was shown.",
+            "late": "It came after the student's window of recent ids had passed it, and moved no feature.",
+        },
+    ),
+    "decisions": View(
+        "Each decision, with the state before it as a column for each feature.",
+        {
+            "action": "What tutorloop decided; null where the tutor or the student chose.",
+            "own_draw": "The tutor drew the action itself, so the p_ columns do not describe it.",
+            "shadow_version": "The challenger that was asked too, and not followed.",
+            "shadow_action": "What that challenger would have done.",
+            "message": "The explanation for the student.",
+            "latency_ms": "From the broker's receipt of the request to its answer.",
+            "reward": "A decision table's own reward; null for other decisions.",
+        },
+    ),
+    "transitions": View(
+        "The decisions up to each student's post-test, in order and with rewards: what training reads.",
+        {
+            "position": "1 for the student's first decision of this level. The next state is the next position's.",
+            "action": "What was shown; null if the tutor never said.",
+            "decided": "The action that was drawn, which the p_ columns describe.",
+            "reward": "The outcome on the last row and 0 before it, or a decision table's own; null with no outcome.",
+            "done": "This is the student's last decision of this level.",
+        },
+    ),
+    "episodes": View(
+        "Each student in each study: status, arm, tests and outcome.",
+        {
+            "status": "active, awaiting_outcome, complete, dropped or excluded.",
+            "consent": "False for a student who is kept out of all research.",
+            "pretest": "A share of full marks where the study's scores allow that; else as graded.",
+            "posttest": "On the same scale as the pretest.",
+            "outcome": "The delayed reward. A missing one is null, never 0.",
+            "measure": "How the outcome was made: gain, sqrt_nlg, nlg, posttest, or a decision table's summed rewards.",
+            "started": "The student's first work.",
+            "last_seen": "The student's latest work.",
+            "posttest_at": "When the post-test was sat. Later decisions are outside the episode.",
+            "simulated": "The study's students are simulated.",
+        },
+    ),
+    "scores": View(
+        "Each student's latest grade on each test.",
+        {"sat_at": "The time of the first grade.", "graded_at": "The time of the grade that counts."},
+    ),
+    "transactions": View(
+        "Each attempt, hint and told step, with its problem filled in.",
+        {
+            "position": "Its place among the student's events.",
+            "outcome": "correct, incorrect, hint or tell.",
+            "duration_s": "Since the student's event before; null after a break of over 10 minutes.",
+        },
+    ),
+    "student_steps": View(
+        "Each step in each view of a problem, as in DataShop's student-step rollup.",
+        {
+            "position": "The position of its first transaction.",
+            "first_time": "The time of its first transaction.",
+            "correct_time": "The time of its first correct attempt.",
+            "end_time": "The time of its last transaction.",
+            "duration_s": "The sum of its transactions' durations.",
+            "first_attempt": "The outcome of its first transaction: correct, incorrect, hint or tell.",
+            "incorrects": "Wrong attempts.",
+            "hints": "Hints given.",
+            "corrects": "Correct attempts.",
+            "opportunities": "For each of its skills, how many steps the student has had on it, this one too.",
+        },
+    ),
+    "rejects": View(
+        "Invalid events, and why each was refused.",
+        {
+            "reason": "The field at fault and the cause.",
+            "place": "The partition and offset, or the file and line.",
+            "raw": "A live event's bytes, for a week, less names, addresses and text outside the contract.",
+        },
+    ),
+    "imports": View(
+        "Each imported file.",
+        {
+            "id": "The import's id, which is the source of its rows.",
+            "time": "When it was imported.",
+            "file": "The file's name.",
+            "format": "What it was recognised as.",
+            "features": "A decision table's feature columns.",
+            "summary": "The import's counts, as JSON.",
+        },
+    ),
+    "promotions": View(
+        "Which model version served under each alias, and when.",
+        {"alias": "champion or another.", "since": "When workers began to serve it.", "until": "Null while it serves."},
+    ),
+}
+_SHARED = {
+    "study": "The study. A student is identified by study and student together.",
+    "student": "The tutor's id for the student, or a pseudonym where that is a name or an address.",
+    "id": "The event's id, which is unique among the student's.",
+    "time": "When it happened, by the tutor's clock.",
+    "received": "When the broker took it; null for an import.",
+    "seq": "Its place in the student's log. Imported and live events are numbered apart.",
+    "source": "live, or the id of an import.",
+    "level": "problem or step.",
+    "problem": "The problem's name.",
+    "problem_view": "Which visit to the problem this is.",
+    "skill": "The main skill at stake.",
+    "allowed": "The actions that could be shown.",
+    "shown": "The action that the tutor says it showed.",
+    "chosen_by": "policy, tutor, student or fallback.",
+    "overridden": "tutorloop decided, and the tutor showed something else or on its own account.",
+    "propensity": "The shown action's chance; null where that is unknown or the draw was overridden.",
+    "critical": "The model judged that the choice matters here.",
+    "arm": "The student's arm of the study.",
+    "excluded": "Why the student is left out of the analysis.",
+    "model": "The registered model's name.",
+    "model_version": "The model's version; null for a decision that no model made.",
+    "score": "The grade.",
+    **{f"p_{action}": f"The chance with which {action} was drawn." for action in ALL_ACTIONS},
+    **{f"q_{action}": f"The model's value for {action}." for action in ALL_ACTIONS},
+    **{feature.name: f"{feature.meaning} [{feature.unit}]" for feature in FEATURES},
+}
+
+
+def meaning(view: str, column: str) -> str | None:
+    """None for a decision table's own feature."""
+    return VIEWS[view].columns.get(column) or _SHARED.get(column) or _contract_fields().get(column)
+
+
+@cache
+def _contract_fields() -> dict[str, str]:
+    events = CONTRACT.json_schema()["$defs"].values()
+    fields = (field for event in events for field in event["properties"].items())
+    return {name: field["description"] for name, field in fields if "description" in field}

@@ -1,0 +1,101 @@
+"""Builds the SQL that lays the views over the stored tables."""
+
+import glob
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from string import Template
+from typing import Literal
+
+from duckdb import DuckDBPyConnection
+
+from features.catalogue import NAMES
+from features.contract.study import Study
+from features.warehouse.batches import TURN_S
+from features.warehouse.glossary import VIEWS, meaning
+from features.warehouse.schema import ALL_ACTIONS, RAW_REJECT_DAYS
+
+
+def literal(value: str | float | bool | None) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+    return "NULL" if value is None else str(value)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def among(students: Iterable[tuple[str, str]]) -> str:
+    """The SQL condition that a row is of one of these studies and students."""
+    studies = [
+        f"study = {literal(study)} AND student IN ({', '.join(literal(student) for _, student in own)})"
+        for study, own in groupby(sorted(students), itemgetter(0))
+    ]
+    return f"({' OR '.join(studies) or 'false'})"
+
+
+def listed(paths: list[Path]) -> str:
+    """These files and no others."""
+    return "[" + ", ".join(literal(glob.escape(str(path))) for path in paths) + "]"
+
+
+def globbed(home: Path, table: str) -> str:
+    """A table's files on the side whose turn it is, found anew by each query.
+
+    A client that opens `warehouse.duckdb` directly sets `temp_directory` beside it, which finds a moved home.
+    """
+    spill = "current_setting('temp_directory')"
+    beside = f"regexp_replace(left({spill}, -{len('warehouse.duckdb.tmp')}), '([*?[])', '[\\1]', 'g')"
+    root = f"if({spill} LIKE '%warehouse.duckdb.tmp', {beside}, {literal(glob.escape(str(home)) + '/')})"
+    return f"{root} || 'warehouse/' || (epoch_ms(now()) // {TURN_S * 1000} % 2) || '/*/{table}-*.parquet'"
+
+
+def script(sources: Mapping[str, str], studies: Mapping[str, Study]) -> str:
+    """`sources` gives each table's files as a SQL expression."""
+    stored = [
+        f"CREATE VIEW stored.{table} AS FROM read_parquet({source}, hive_partitioning = false"
+        f"{', union_by_name = true' if table == 'table_decisions' else ''});"
+        for table, source in sources.items()
+    ]
+    defaults = {"": Study(), "demo": Study(name="demo")}  # the first stands for every study that has no file
+    rules = [
+        (name, study.is_simulated, *study.reward.model_dump(exclude={"max_scores"}).values())
+        for name, study in {**defaults, **studies}.items()
+    ]
+    full_marks = [(name, *pair) for name, study in studies.items() for pair in study.reward.max_scores.items()]
+    exclusions = [(name, *pair) for name, study in studies.items() for pair in study.exclude.items()]
+    views = Template(files(__package__).joinpath("views.sql").read_text(encoding="utf-8")).substitute(
+        rules=_values(rules),
+        full_marks=_values([("", "", 1.0), *full_marks]),
+        exclusions=_values([("", "", ""), *exclusions]),
+        features=", ".join(NAMES),
+        probabilities=", ".join(f"p_{action}" for action in ALL_ACTIONS),
+        q_values=", ".join(f"q_{action}" for action in ALL_ACTIONS),
+        drawn_probabilities=", ".join(f"if(own_draw, NULL, p_{action}) AS p_{action}" for action in ALL_ACTIONS),
+        chance_of_action=" ".join(f"WHEN '{action}' THEN p_{action}" for action in ALL_ACTIONS),
+        raw_reject_days=RAW_REJECT_DAYS,
+    )
+    return "\n".join(["CREATE SCHEMA stored;", *stored, views])
+
+
+def comments(connection: DuckDBPyConnection, kind: Literal["VIEW", "TABLE"] = "VIEW") -> str:
+    """The statements that attach each view's and column's meaning, for SQL clients to show."""
+    query = """SELECT table_name, column_name FROM duckdb_columns()
+               WHERE database_name = current_database() AND schema_name = 'main'"""
+    columns = [(view, name) for view, name in connection.execute(query).fetchall() if view in VIEWS]
+    on_views = [f"COMMENT ON {kind} {view} IS {literal(VIEWS[view].meaning)};" for view in dict(columns)]
+    return "\n".join(
+        on_views
+        + [
+            f"COMMENT ON COLUMN {view}.{name} IS {literal(text)};"
+            for view, name in columns
+            if (text := meaning(view, name))
+        ]
+    )
+
+
+def _values(rows: list[tuple]) -> str:
+    return ", ".join("(" + ", ".join(map(literal, row)) + ")" for row in rows)

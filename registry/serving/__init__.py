@@ -1,0 +1,1 @@
+"""How a policy answers a request: the decision rule, constraints and explanations."""

@@ -1,0 +1,1 @@
+"""What researchers send to the workers: deployments and withdrawals."""

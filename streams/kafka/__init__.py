@@ -1,0 +1,1 @@
+"""Kafka itself: settings, clients, topics and lag."""

@@ -1,0 +1,1 @@
+"""Nuisance models, which learners and evidence share: outcome baselines and propensities."""
