@@ -16,13 +16,13 @@ import psutil
 from msgspec import json, msgpack
 
 from benchmarks.command import run_command
+from benchmarks.simulated import recording_teacher, store_ledger
 from benchmarks.stream import workload
 from benchmarks.stream.rig import Broker, Topics, local_broker
 from benchmarks.stream.throughput import wait_for_replies
-from features.state import Student
+from features.state import StudentState
 from features.warehouse import Warehouse
 from features.warehouse.batches import TURN_S
-from features.warehouse.frames import frames
 from features.warehouse.home import Home
 from registry.teacher import Teacher
 from streams.kafka.link import open_link
@@ -77,10 +77,9 @@ def _memory(students: int = 100) -> dict[str, dict[str, float]]:
     for each in (50, 500, 5_000):
         for _ in range(each - done):
             teacher.send(json.decode(event) for _, event, _ in islice(events, students))
-            teacher.fold.take_records()
         stored, done = msgpack.encode(list(teacher.fold.students.values())), each
         tracemalloc.start()
-        held = msgpack.decode(stored, type=list[Student])
+        held = msgpack.decode(stored, type=list[StudentState])
         memory = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         result[f"after_{each}_events"] = {
@@ -125,13 +124,15 @@ async def _ask_every_partition(topics: Topics) -> None:
 def _warehouse(home: Home, writes: int = 3_000, each: int = 300) -> dict[str, float]:
     """The sink's writes and compactions, on a clock that runs as if each write took its two seconds."""
     now = [time.time() - writes * STORE_EVERY_S]
-    warehouse, teacher, events = Warehouse(home, lambda: now[0]), Teacher(workload.STUDY), workload.events(1_000)
+    warehouse, teacher, events = (
+        Warehouse(home, lambda: now[0]),
+        recording_teacher(workload.STUDY),
+        workload.events(1_000),
+    )
     most_files = 0
     for write in range(writes):
         teacher.send(json.decode(event) for _, event, _ in islice(events, each))
-        with warehouse.batch() as batch:
-            for table, frame in frames(teacher.fold.take_records().packed(), "live").items():
-                batch.add(table, frame)
+        store_ledger(warehouse, teacher)
         now[0] += STORE_EVERY_S
         if not write % 10:
             warehouse.compact()

@@ -1,16 +1,13 @@
 """Three semesters in a row on the simulated class: each trains on all before it, and starts from their champion."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import polars as pl
-
+from benchmarks.simulated import recording_teacher, store_ledger
 from features.warehouse import Warehouse
-from features.warehouse.frames import frames
 from features.warehouse.home import Home
 from registry.serving.deployment import CHAMPION
 from registry.store import Registry
@@ -24,13 +21,6 @@ from tutorloop.simulation.drivers import mind_reading, teach, true_gain
 YARDSTICK_STUDENTS = 500
 
 
-def store(home: Home, teacher: Teacher) -> None:
-    """Move what a teacher has recorded into the warehouse, as the sink would."""
-    with Warehouse(home).batch() as batch:
-        for table, frame in frames(teacher.fold.take_records().packed(), "live").items():
-            batch.add(table, frame.with_columns(received=pl.lit(datetime.now(UTC))))
-
-
 def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]]:
     """A challenger is promoted unless it is `worse`. `share` is 0 for random teaching and 1 for mind reading."""
     registry, results, previous = Registry(f"sqlite:///{home.folder() / 'mlflow.db'}"), [], None
@@ -38,8 +28,8 @@ def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]
         study = home.study(create_study_file(home, f"semester-{number}", after=previous, simulated=True).stem)
         serving = Judge(registry, study, home.key()).serving()
         policies = {CHAMPION: registry.policy(*serving)} if serving else {}
-        taught = teach(replace(cohort, study=study), (teacher := Teacher(study, policies)).send)
-        store(home, teacher)
+        taught = teach(replace(cohort, study=study), (teacher := recording_teacher(study, policies)).send)
+        store_ledger(Warehouse(home), teacher)
         yardstick = replace(cohort, students=YARDSTICK_STUDENTS, seed=0)
         floor, ceiling = true_gain(yardstick), true_gain(yardstick, choice=mind_reading)
         gain = true_gain(yardstick, Teacher(yardstick.study, policies).send)

@@ -12,13 +12,12 @@ from typing import Any
 from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.command import run_command, seconds_of
-from benchmarks.semesters import store
+from benchmarks.simulated import recording_teacher, store_ledger
 from features.catalogue import NAMES
 from features.warehouse import Warehouse
 from features.warehouse.glossary import VIEWS
 from registry.serving.deployment import CHAMPION
 from registry.store import Registry
-from registry.teacher import Teacher
 from trainer.loading import load_corpus
 from tutorloop.console.server import application
 from tutorloop.settings import Settings
@@ -51,9 +50,9 @@ def _measure(folder: Path, students: int) -> dict[str, Any]:
         "evaluate": command("evaluate", *STUDY),
         "promote": command("promote", *STUDY, "--override", "a benchmark"),
     }
-    teacher = Teacher(home.study("demo"), {CHAMPION: Registry(settings.tracking_uri).policy("demo", 1)})
+    teacher = recording_teacher(home.study("demo"), {CHAMPION: Registry(settings.tracking_uri).policy("demo", 1)})
     teach(Cohort(30, 2, effect=2), teacher.send)
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     costs |= {
         "status": command("status"),
         "report": command("report", *STUDY, "--out", folder / "report.html"),

@@ -11,6 +11,8 @@ from features.counters import Cell, Span
 
 Group = Literal["autonomy", "temporal", "problem_solving", "performance", "hints"]
 Formula = Literal["value", "ratio", "elapsed"]
+SESSION_FACTS = ("between_sessions_s",)
+"""Every other stated fact is null again when a problem begins."""
 
 
 @dataclass(frozen=True)

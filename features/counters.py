@@ -1,9 +1,9 @@
-"""The parts that features are made of: what an event can mean, and the counters that it moves."""
+"""The parts that features are made of: the flags that describe an event, and the counters that they move."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-# What one event means. These are plain ints, as the compiled update needs.
+# An event's flags. These are plain ints, as the compiled update needs.
 PASSING = 1 << 0  # any event: time passes
 TELLING = 1 << 1  # the time went on reading a solution
 ELICITING = 1 << 2  # the time went on solving a step
@@ -33,7 +33,7 @@ Span = Literal["overall", "session", "problem", "last_problem"]
 
 @dataclass(frozen=True)
 class Counter:
-    """Grows by `amount` on any of the meanings in `on`. `reset` zeroes it; `restart` zeroes it before it grows."""
+    """Grows by `amount` on any of the flags in `on`. `reset` zeroes it; `restart` zeroes it before it grows."""
 
     on: int
     amount: Amount = "one"

@@ -6,20 +6,21 @@ from typing import Any
 
 from msgspec import Struct
 
-from features.cells import PRINCIPLE, SKILL, row_key
 from features.contract.events import EventDict, ProblemFacts
 from features.contract.study import SKILL_SLOTS, Problem, Skill, Study
+from features.layout import NO_SLOT, PRINCIPLE, SKILL, row_key
 
 _STATED = (*ProblemFacts.__annotations__, "skills")
 _UNLISTED_SKILL, _UNLISTED_PROBLEM = Skill(), Problem()
 
 
-class Place(Struct, frozen=True):
+class SkillFacts(Struct, frozen=True):
+    """Which counters a skill moves, and how hard it is."""
+
     principle: str | None
     skill_key: int
     principle_key: int
     slot: int
-    """-1 for none."""
     difficulty: float
 
 
@@ -28,31 +29,31 @@ class Curriculum:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.place = lru_cache(maxsize=16_384)(self._place)
-        self.listed = lru_cache(maxsize=4_096)(self._listed)
-        self.makeup = lru_cache(maxsize=4_096)(self._makeup)
+        self.skill = lru_cache(maxsize=16_384)(self._skill)
+        self.problem_facts = lru_cache(maxsize=4_096)(self._problem_facts)
+        self.skill_features = lru_cache(maxsize=4_096)(self._skill_features)
 
-    def _place(self, skill: str | None, principle: str | None) -> Place:
+    def _skill(self, skill: str | None, principle: str | None) -> SkillFacts:
         listed = self.study.skills.get(skill or "", _UNLISTED_SKILL)
         principle = principle or listed.principle
         slot = self.study.slot_of(skill, principle)
-        return Place(
+        return SkillFacts(
             principle=principle,
             skill_key=row_key(SKILL, skill),
             principle_key=row_key(PRINCIPLE, principle),
-            slot=-1 if slot is None else slot,
+            slot=NO_SLOT if slot is None else slot,
             difficulty=nan if listed.difficulty is None else listed.difficulty,
         )
 
-    def _listed(self, problem: str | None) -> dict[str, Any]:
+    def _problem_facts(self, problem: str | None) -> dict[str, Any]:
         """The study file's facts about a problem."""
         return stated(self.study.problems.get(problem or "", _UNLISTED_PROBLEM).model_dump(exclude_defaults=True))
 
-    def _makeup(self, skills: tuple[str, ...]) -> dict[str, float]:
+    def _skill_features(self, skills: tuple[str, ...]) -> dict[str, float]:
         """The features that follow from a problem's skills."""
-        places = [self.place(skill, None) for skill in skills]
-        slots = [place.slot for place in places]
-        principles = {place.principle or skill for place, skill in zip(places, skills, strict=True)}
+        known = [self.skill(skill, None) for skill in skills]
+        slots = [facts.slot for facts in known]
+        principles = {facts.principle or skill for facts, skill in zip(known, skills, strict=True)}
         uses = {f"problem_uses_slot{slot + 1}": slots.count(slot) for slot in range(SKILL_SLOTS)}
         return {"problem_principles": len(principles), **uses}
 

@@ -1,203 +1,241 @@
-"""Folds a log of events into student states. Live serving, import and the simulator all run this."""
+"""Folds a log of events into student states. Live serving, import, `explain` and the simulator all run this.
 
-from collections.abc import Callable
+It has no clock, socket or randomness.
+"""
+
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from math import nan
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest
 
-from features import state
-from features.contract.events import DEFAULT_STUDY, LEVEL_OF, EventDict, Level, level_of, unix_seconds
-from features.contract.identity import spell
+from features import counting
+from features.contract.events import (
+    ADMINISTRATIVE,
+    DEFAULT_STUDY,
+    MAX_EVENT_SKILLS,
+    WORK,
+    EventDict,
+    InvalidEvent,
+    Level,
+    level_of,
+    unix_seconds,
+)
+from features.contract.identity import Key, student_key
 from features.contract.study import Study
 from features.curriculum import Curriculum
+from features.layout import KEY_BYTES
+from features.problems import advance_problem, describe_problem, is_another_problem, restart_problem
 from features.records import Decision, Records
 from features.resends import LATE, NO_ROOM, RESENT, admit, grow
-from features.state import ENDED, SHOWN, WORKED, Student
+from features.stages import ECHO_TOO_LATE_FROM
+from features.state import StudentState
+from features.timing import tick
 
-Key = tuple[str, str]
-"""Study and student."""
-
-_WORK = frozenset(("attempt", "hint", "tell"))
-_ROOMY_BYTES = 8 * (state.MAX_SKILLS - 257)
-"""With no more rows than this, no one event can pass the limit."""
+_WORK, _ADMINISTRATIVE = frozenset(WORK), frozenset(ADMINISTRATIVE)
+_SAFE_ROW_BYTES = KEY_BYTES * (counting.MAX_SKILLS - MAX_EVENT_SKILLS - 1)
+"""With no more rows than this, no one event's skills and principle can pass the limit."""
 
 
-class Question(Struct, gc=False):
-    """A request, with all that the answer may depend on as it stood then. Later events do not change it."""
+class Request(Struct, frozen=True, gc=False):
+    """A decision to be made, with all that it may depend on as that stood then. Later events do not change it."""
 
     decision: Decision
-    student: Student
+    """Without its answer."""
     study: Study
     window: list[bytearray]
-    """Up to three vectors of this level; the last is the current one."""
+    """Up to three feature vectors of this level; the last is the current one."""
     arm: str | None
     """None for a student who did not consent."""
     in_test: bool
     facts: dict[str, Any]
     problem_shown_as: str | None
     last_shown: str | None
-    shown_in_level: frozenset[str]
+    shown_in_curriculum_level: frozenset[str]
+    recorded: bool
+    """False for a student who was forgotten."""
+    replies: list[bytes]
+    """The student's stored replies, which this one's is to join."""
+
+
+class Retry(Struct, frozen=True, gc=False):
+    """A request whose id the student has used before."""
+
+    key: Key
+    id: str
+    replies: list[bytes]
+
+
+class Refused(Struct, frozen=True, gc=False):
+    """An event that broke a limit or contradicted itself, and changed nothing."""
+
+    index: int
+    event: EventDict
+    reason: str
+
+
+class Folded(Struct, gc=False):
+    """What a run of events produced."""
+
+    records: Records = field(default_factory=Records)
+    """The events that count, and the decisions that wait for no answer."""
+    requests: list[Request] = []
+    retries: list[Retry] = []
+    refused: list[Refused] = []
+    changed: dict[Key, StudentState] = {}
 
 
 class Fold:
-    """The states of many students. What happened collects in `records`, `questions`, `retries` and `changed`."""
+    """The states of many students. To go on from a stored state, put it in `students` first."""
 
-    def __init__(
-        self,
-        study_named: Callable[[str], Study],
-        *,
-        answering: bool = False,
-        first_seen: Callable[[Key], Student | None] = lambda key: None,
-    ) -> None:
-        """`answering` is for whoever will answer the questions. `first_seen` may supply a stored state."""
-        self.students: dict[Key, Student] = {}
-        self.changed: dict[Key, Student] = {}
-        self.records = Records()
-        self.questions: list[Question] = []
-        self.retries: list[tuple[Key, Student, str]] = []
-        self.curriculum = lru_cache(maxsize=256)(lambda name: Curriculum(study_named(name)))
-        self._answering, self._first_seen = answering, first_seen
+    def __init__(self, study_named: Callable[[str], Study], *, answering: bool = False) -> None:
+        """Unless the caller is `answering` them, requests are history, and are recorded as they are."""
+        self.students: dict[Key, StudentState] = {}
+        self._curriculum = lru_cache(maxsize=256)(lambda name: Curriculum(study_named(name)))
+        self._answering = answering
 
-    def take_records(self) -> Records:
-        records, self.records = self.records, Records()
-        return records
+    def reload_studies(self) -> None:
+        """Ask `study_named` anew from the next event on."""
+        self._curriculum.cache_clear()
 
-    def apply(self, event: EventDict) -> None:
-        """Apply one validated event, which the fold then owns. On `InvalidEvent`, nothing has changed."""
+    def apply(self, events: Iterable[EventDict]) -> Folded:
+        """Apply validated events in order. The fold takes them over, and fills in what they leave implied."""
+        folded = Folded()
+        for index, event in enumerate(events):
+            try:
+                self._apply(event, folded)
+            except InvalidEvent as error:
+                folded.refused.append(Refused(index, event, str(error)))
+        return folded
+
+    def _apply(self, event: EventDict, folded: Folded) -> None:
         key = (event.get("study") or DEFAULT_STUDY, event["student"])
-        student = self.students.get(key)
-        if student is None:
-            key, student = self._find(key, event)
+        state = self.students.get(key)
+        if state is None:  # a new student, or another spelling
+            key = student_key(event)
+            event["student"], state = key[1], self.students.setdefault(key, StudentState())
         kind = event["type"]
         if kind == "decision_request" or kind == "shown":
             event["level"] = level_of(event)
         elif kind == "forget":
-            self.changed[key] = self.students[key] = Student(consent=False, forgotten=True)
+            folded.changed[key] = self.students[key] = StudentState(consent=False, forgotten=True)
             return
-        if len(student.rows) > _ROOMY_BYTES:
-            state.check_room(student, event)
-        event["time"] = time = unix_seconds(event["time"])
-        # Scores and rosters come from gradebooks, whose times say nothing of the student's work.
-        paperwork = kind == "score" or kind == "enrol"
-        fingerprint = xxh3_64_intdigest(event["id"].encode())
-        while (seq := admit(student.window, fingerprint, nan if paperwork else time)) == NO_ROOM:
-            grow(student.window)
+        if len(state.rows) > _SAFE_ROW_BYTES:
+            counting.check_skill_limit(state, event)
+        event["time"] = time_s = unix_seconds(event["time"])
+        administrative, fingerprint = kind in _ADMINISTRATIVE, xxh3_64_intdigest(event["id"].encode())
+        while (seq := admit(state.recent_ids, fingerprint, nan if administrative else time_s)) == NO_ROOM:
+            grow(state.recent_ids)
         if seq == RESENT:
             if kind == "decision_request" and self._answering:
-                self.retries.append((key, student, event["id"]))
+                folded.retries.append(Retry(key, event["id"], state.replies))
             return
-        self.changed[key] = student
-        if not student.forgotten:
-            self.records.events.append(event)
+        folded.changed[key] = state
+        if not state.forgotten:
+            folded.records.events.append(event)
         if "class_id" in event:
-            student.class_id = event["class_id"] or student.class_id
+            state.class_id = event["class_id"] or state.class_id
         if seq == LATE:
             return  # it is stored, and nothing moves
         event["seq"] = seq
-        if paperwork:
-            _enrol(student, event)
+        if administrative:
+            _enrol(state, event)
             return
-        seconds, curriculum = state.tick(student, event, time), self.curriculum(key[0])
+        seconds, break_s = tick(state, time_s, event.get("session"))
+        if break_s is not None:
+            counting.begin_session(state, break_s)
         if kind in _WORK:
-            state.work(student, event, seconds, curriculum)
+            counting.count_work(state, event, seconds, self._curriculum(key[0]))
         else:
-            state.pass_time(student, seconds)
-            self._move(key, student, event, time, curriculum)
+            counting.count_time(state, seconds)
+            self._navigate(state, event, self._curriculum(key[0]), folded)
 
-    def _find(self, key: Key, event: EventDict) -> tuple[Key, Student]:
-        event["student"] = spell(key[1]) or key[1]
-        key = (key[0], event["student"])
-        if key not in self.students:
-            self.students[key] = self._first_seen(key) or Student()
-        return key, self.students[key]
-
-    def _move(self, key: Key, student: Student, event: EventDict, time: float, curriculum: Curriculum) -> None:
+    def _navigate(self, state: StudentState, event: EventDict, curriculum: Curriculum, folded: Folded) -> None:
+        """An event that is not work on a step."""
         kind, problem = event["type"], event.get("problem")
         if kind == "decision_request":
-            student.unechoed[event["level"]] = event["id"]
-            self._decide(key, student, event, time, curriculum)
+            state.unechoed[event["level"]] = event["id"]
+            self._decide(state, event, curriculum, folded)
         elif kind == "shown":
-            self._show(key, student, event, time, curriculum)
+            self._show(state, event, curriculum, folded)
         elif kind == "problem_start":
-            state.enter_problem(student, problem, curriculum, anew_from=WORKED)
-            state.describe_problem(student, event, curriculum)
+            advance_problem(state, "problem_start", problem, curriculum)
+            describe_problem(state, event, curriculum)
         elif kind == "restart":
-            state.restart_problem(student, problem, curriculum)
+            restart_problem(state, problem, curriculum)
         else:
-            student.stage = ENDED
+            advance_problem(state, "end", None, curriculum)
 
-    def _show(self, key: Key, student: Student, event: EventDict, time: float, curriculum: Curriculum) -> None:
+    def _show(self, state: StudentState, event: EventDict, curriculum: Curriculum, folded: Folded) -> None:
         """An echo names its request, or follows one. Any other `shown` is a decision that the tutor made itself."""
-        level, named, problem = LEVEL_OF[event["action"]], event.get("decision"), event.get("problem")
+        level, named, problem = event["level"], event.get("decision"), event.get("problem")
         event["chosen_by"] = event.get("chosen_by") or ("policy" if named else "tutor")
-        waiting = student.unechoed.pop(level, None)
-        moved_on = student.stage >= (WORKED if level == "problem" else ENDED) or (
-            problem and student.problem and problem != student.problem
-        )
+        waiting = state.unechoed.pop(level, None)
+        moved_on = state.stage in ECHO_TOO_LATE_FROM[level] or is_another_problem(state, problem)
         event["decision"] = named or (None if moved_on else waiting) or event["id"]
-        if event["decision"] == event["id"]:
-            self._decide(key, student, event, time, curriculum)
-        elif level == "problem":
-            state.enter_problem(student, problem, curriculum, anew_from=ENDED + 1)
-            state.describe_problem(student, event, curriculum)
+        own_decision = event["decision"] == event["id"]
+        if own_decision:
+            self._decide(state, event, curriculum, folded)
         if level == "problem":
-            student.stage = max(student.stage, SHOWN)
-            student.last_shown = student.shown_as = event["action"]
-            student.shown_in_level |= {event["action"]}
+            advance_problem(state, "problem_shown", problem, curriculum)
+            if not own_decision:
+                describe_problem(state, event, curriculum)
+            state.last_shown = state.shown_as = event["action"]
+            state.shown_in_curriculum_level |= {event["action"]}
 
-    def _decide(self, key: Key, student: Student, event: EventDict, time: float, curriculum: Curriculum) -> None:
+    def _decide(self, state: StudentState, event: EventDict, curriculum: Curriculum, folded: Folded) -> None:
         level: Level = event["level"]
         at_step, skills = level == "step", event.get("skills")
-        state.enter_problem(student, event.get("problem"), curriculum, anew_from=ENDED if at_step else SHOWN)
+        advance_problem(state, "step_decision" if at_step else "problem_decision", event.get("problem"), curriculum)
         if not at_step:
-            state.describe_problem(student, event, curriculum)
-            skills = student.facts.get("skills")
-        vector = state.decision_vector(student, event, at_step, curriculum)
-        window = [*student.history.get(level, ()), vector]
-        student.history[level] = window[-2:]
+            describe_problem(state, event, curriculum)
+            skills = state.facts.get("skills")
+        vector = counting.decision_vector(state, event, at_step, curriculum)
+        window = [*state.history.get(level, ()), vector]
+        state.history[level] = window[-2:]
         decision = Decision(
-            study=key[0],
-            student=key[1],
+            study=event.get("study") or DEFAULT_STUDY,
+            student=event["student"],
             id=event["id"],
             seq=event["seq"],
-            time_us=round(time * 1e6),
+            time_us=round(event["time"] * 1e6),
             level=level,
-            problem=student.problem,
+            problem=state.problem,
             step=event.get("step"),
             skill=skills[0] if skills else None,
             allowed=event.get("allowed"),
             received=event.get("received"),
         )
-        if not student.forgotten:
-            self.records.decisions.append(decision)
-            self.records.states += vector
         if self._answering and event["type"] == "decision_request":
-            self.questions.append(_question(decision, student, event, window, curriculum.study))
+            folded.requests.append(_request(decision, state, event, window, curriculum.study))
+        elif not state.forgotten:
+            folded.records.add_decision(decision, vector)
 
 
-def _question(
-    decision: Decision, student: Student, event: EventDict, window: list[bytearray], study: Study
-) -> Question:
-    if student.arm is None and student.consent:
-        student.arm = study.arm_for(decision.student, student.class_id)
-    return Question(
+def _request(
+    decision: Decision, state: StudentState, event: EventDict, window: list[bytearray], study: Study
+) -> Request:
+    if state.arm is None and state.consent:
+        state.arm = study.arm_for(decision.student, state.class_id)
+    return Request(
         decision=decision,
-        student=student,
         study=study,
         window=window,
-        arm=student.arm if student.consent else None,
+        arm=state.arm if state.consent else None,
         in_test=event.get("phase") == "test",
-        facts=student.facts,
-        problem_shown_as=student.shown_as,
-        last_shown=student.last_shown,
-        shown_in_level=student.shown_in_level,
+        facts=state.facts,
+        problem_shown_as=state.shown_as,
+        last_shown=state.last_shown,
+        shown_in_curriculum_level=state.shown_in_curriculum_level,
+        recorded=not state.forgotten,
+        replies=state.replies,
     )
 
 
-def _enrol(student: Student, event: EventDict) -> None:
-    student.arm = student.arm or event.get("arm")
-    if event.get("consent") is not None and not student.forgotten:
-        student.consent = event["consent"]
+def _enrol(state: StudentState, event: EventDict) -> None:
+    """The first arm to arrive stays, and the last word on consent."""
+    state.arm = state.arm or event.get("arm")
+    if event.get("consent") is not None and not state.forgotten:
+        state.consent = event["consent"]

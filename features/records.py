@@ -1,4 +1,4 @@
-"""What a fold leaves behind: the rows that the ledger carries and the warehouse stores."""
+"""The rows that the ledger carries and the warehouse stores."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from features.contract.events import EventDict, Level
 _JSON = json.Encoder()
 
 
-class Decision(Struct, gc=False, omit_defaults=True):
+class Decision(Struct, frozen=True, gc=False, omit_defaults=True):
     """One decision, less its feature vector. From `arm` on, the fields are set only where tutorloop answered."""
 
     study: str
@@ -69,6 +69,17 @@ class Records(Struct):
     """The decisions' float32 vectors, end to end."""
     rejects: list[Reject] = []
     changes: list[Change] = []
+
+    def add_decision(self, decision: Decision, vector: bytearray) -> None:
+        self.decisions.append(decision)
+        self.states += vector
+
+    def extend(self, more: "Records") -> None:
+        self.events += more.events
+        self.decisions += more.decisions
+        self.states += more.states
+        self.rejects += more.rejects
+        self.changes += more.changes
 
     def packed(self) -> "Packed":
         lines = _JSON.encode_lines

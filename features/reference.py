@@ -3,7 +3,8 @@
 from itertools import groupby
 
 from features.catalogue import FEATURES
-from features.state import MAX_SKILLS, MAX_WORKING_GAP_S, SESSION_GAP_S
+from features.counting import MAX_SKILLS
+from features.timing import MAX_WORKING_GAP_S, SESSION_GAP_S
 
 _INTRODUCTION = f"""# The {len(FEATURES)} features
 

@@ -1,34 +1,38 @@
-"""The window of a student's recent event ids, by which a resend is dropped.
+"""How a resend is recognised, and how a request that is sent again gets the same reply.
 
-A window is one buffer of 64-bit numbers: how many events have counted, four times, and a ring of the ids' hashes.
-The first time is the newest among the blocks of ids that have begun to leave the ring. The others are the newest
-of each later block. The ring grows to its full size a block at a time.
+A student's recent ids are one buffer of 64-bit numbers: how many events have counted, four times, and a ring of the
+ids' hashes. The first time is the newest among the blocks of ids that have begun to leave the ring. The others are
+the newest of each later block. The ring grows to its full size a block at a time.
 """
 
 from math import inf
 from struct import pack
 
 import numpy as np
-from numba import njit, types
+from msgspec import json
+from numba import types
+
+from features.jit import BUFFER, FLOAT, kernel
 
 BLOCK = 64
 RESENT, LATE, NO_ROOM = 0, -1, -2
+STORED_REPLIES = 16
 _RING = 3 * BLOCK
 
 
-def grow(window: bytearray) -> None:
-    window += bytes(8 * BLOCK)
+def grow(recent_ids: bytearray) -> None:
+    recent_ids += bytes(8 * BLOCK)
 
 
-def empty_window(counted: int = 0) -> bytearray:
+def no_recent_ids(counted: int = 0) -> bytearray:
     return bytearray(pack("q4d", counted, -inf, -inf, -inf, -inf))
 
 
-@njit(cache=True)
-def _admit(window: bytearray, fingerprint: int, time: float) -> int:
+@kernel(BUFFER, types.uint64, FLOAT)
+def admit(recent_ids: bytearray, fingerprint: int, time: float) -> int:
     """Add an event, and return its number, from 1; or else RESENT, LATE or NO_ROOM. A NaN time is never late."""
-    counted, times = np.frombuffer(window, np.int64), np.frombuffer(window, np.float64)[1:5]
-    seq, ids, resent = counted[0], np.frombuffer(window, np.uint64)[5:], False
+    counted, times = np.frombuffer(recent_ids, np.int64), np.frombuffer(recent_ids, np.float64)[1:5]
+    seq, ids, resent = counted[0], np.frombuffer(recent_ids, np.uint64)[5:], False
     if len(ids) < min(seq + 1, _RING):
         return NO_ROOM
     for at in range(min(seq, _RING)):
@@ -48,4 +52,12 @@ def _admit(window: bytearray, fingerprint: int, time: float) -> int:
     return counted[0]
 
 
-admit = _admit.compile((types.ByteArray(types.uint8, 1, "C"), types.uint64, types.float64))
+def store_reply(replies: list[bytes], reply: bytes) -> None:
+    """`reply` is a JSON object that begins with the request's id."""
+    replies.append(reply)
+    del replies[:-STORED_REPLIES]
+
+
+def stored_reply(replies: list[bytes], request: str) -> bytes | None:
+    start = json.encode({"id": request})[:-1] + b","
+    return next((reply for reply in reversed(replies) if reply.startswith(start)), None)

@@ -6,28 +6,37 @@ from typing import Any
 from msgspec import json
 
 from features.contract.errors import UserError
-from features.contract.events import validate
+from features.contract.events import InvalidEvent, validate
 from features.contract.study import Study
 from features.fold import Fold
+from features.records import Records
 from registry.policy import Policy
-from registry.serving.decide import answer
 from registry.serving.deployment import Deployment, ServedModel, mismatch
+from registry.serving.replies import answer
 
 
 class Teacher:
     """Teaches one study. `policies` maps an alias, such as `champion`, to a policy; they count as version 1, 2, ..."""
 
-    def __init__(self, study: Study, policies: Mapping[str, Policy] | None = None) -> None:
+    def __init__(
+        self, study: Study, policies: Mapping[str, Policy] | None = None, *, ledger: Records | None = None
+    ) -> None:
+        """A `ledger` is given the records that a worker would keep."""
         models = {}
         for version, (alias, policy) in enumerate((policies or {}).items(), start=1):
             if fault := mismatch(policy, study):
                 raise UserError(f"{alias} cannot serve the study {study.name}: {fault}")
             models[alias] = ServedModel(study.name, version, policy)
         self.deployment = Deployment(study, models)
-        self.fold = Fold(lambda name: study, answering=True)
+        self.fold, self.ledger = Fold(lambda name: study, answering=True), ledger
 
     def send(self, events: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Apply the events and return the replies to the requests among them. Their records collect in `fold`."""
-        for event in events:
-            self.fold.apply(validate({"study": self.deployment.study.name} | event))
-        return [json.decode(reply) for _, reply in answer(self.fold, lambda name: self.deployment)]
+        """Apply the events, and return the replies to the requests among them."""
+        folded = self.fold.apply([validate({"study": self.deployment.study.name} | event) for event in events])
+        replies, decided = answer(folded.requests, folded.retries, lambda name: self.deployment)
+        if self.ledger is not None:
+            self.ledger.extend(folded.records)
+            self.ledger.extend(decided)
+        if folded.refused:
+            raise InvalidEvent(folded.refused[0].reason)
+        return [json.decode(reply) for _, reply in replies]

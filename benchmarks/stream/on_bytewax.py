@@ -15,16 +15,17 @@ class Student(op.StatefulBatchLogic):
     def __init__(self, stored: bytes | None) -> None:
         self.stored, self.state = stored, None
 
-    def on_batch(self, messages: list) -> tuple[tuple, bool]:
+    def on_batch(self, messages: list) -> tuple[list, bool]:
         if self.state is None:
             self.state = peer.resume(messages[0].key.decode(), self.stored)
-        open_before = len(peer.fold.questions)
-        for message in messages:
-            peer.apply(message.value)
-        return (True,) if len(peer.fold.questions) > open_before else (), self.RETAIN
+        return peer.apply([message.value for message in messages]), self.RETAIN
 
     def snapshot(self) -> bytes:
         return peer.pack(self.state)
+
+
+def decide(asked: list) -> list[KafkaSinkMessage]:
+    return [KafkaSinkMessage(*reply) for reply in peer.replies([request for _, request in asked])]
 
 
 def main() -> None:
@@ -34,7 +35,7 @@ def main() -> None:
     )
     keyed = op.flat_map_batch("key", messages, lambda batch: [(message.key.decode(), message) for message in batch])
     asked = op.stateful_batch("students", keyed, Student)
-    replies = op.flat_map_batch("decide", asked, lambda _: [KafkaSinkMessage(*reply) for reply in peer.replies()])
+    replies = op.flat_map_batch("decide", asked, decide)
     op.output("replies", replies, KafkaSink([peer.BROKER], peer.DECISIONS, add_config=peer.TUNED))
     (recovery := peer.FOLDER / "recovery").mkdir()
     init_db_dir(recovery, 1)

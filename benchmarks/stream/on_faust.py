@@ -28,8 +28,7 @@ def main() -> None:
         async for key, raw_event in events.items():
             name = key.decode()
             student = peer.fold.students.get(("default", name)) or peer.resume(name, students.get(key))
-            peer.apply(raw_event)
-            for _, reply in peer.replies() if peer.fold.questions else ():
+            for _, reply in peer.replies(peer.apply([raw_event])):
                 await decisions.send(key=key, value=reply)
             students[key] = peer.pack(student)
 

@@ -8,8 +8,7 @@ from benchmarks.stream import peer
 
 def step(raw: bytes, key: str, timestamp: int, headers: object, state: State) -> list[bytes]:
     student = peer.fold.students.get(("default", key)) or peer.resume(key, state.get_bytes("student"))
-    peer.apply(raw)
-    replies = [reply for _, reply in peer.replies()] if peer.fold.questions else []
+    replies = [reply for _, reply in peer.replies(peer.apply([raw]))]
     state.set_bytes("student", peer.pack(student))
     return replies
 

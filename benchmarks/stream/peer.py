@@ -2,16 +2,15 @@
 
 import gc
 import os
+from collections.abc import Iterable
 from pathlib import Path
-
-from msgspec import msgpack
 
 from benchmarks.stream import workload
 from features.contract.events import parse
-from features.fold import Fold
-from features.state import Student
-from registry.serving.decide import answer
+from features.fold import Fold, Request
+from features.state import StudentState, decode_state, encode_state
 from registry.serving.deployment import Deployment, ServedModel
+from registry.serving.replies import answer
 
 BROKER, PREFIX = os.environ["TUTORLOOP_BROKER"], os.environ["TUTORLOOP_TOPIC_PREFIX"]
 EVENTS, DECISIONS = os.environ["BENCHMARK_EVENTS"], f"{PREFIX}.decisions"
@@ -22,7 +21,7 @@ TUNED = {"linger.ms": "0", "socket.nagle.disable": "true", "partitioner": "murmu
 
 fold = Fold(lambda name: workload.STUDY, answering=True)
 _deployment = Deployment(workload.STUDY, {"champion": ServedModel("default", 1, workload.policy(1))})
-pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder(Student).decode
+pack = encode_state
 
 
 def tune_gc() -> None:
@@ -31,17 +30,16 @@ def tune_gc() -> None:
     gc.set_threshold(100_000)
 
 
-def resume(student: str, stored: bytes | None) -> Student:
-    fold.students["default", student] = state = _unpack(stored) if stored else Student()
+def resume(student: str, stored: bytes | None) -> StudentState:
+    fold.students["default", student] = state = decode_state(stored) if stored else StudentState()
     return state
 
 
-def apply(raw: bytes) -> None:
-    fold.apply(parse(raw))
+def apply(raw_events: Iterable[bytes]) -> list[Request]:
+    """The requests among the events. A peer keeps no ledger, so the records are dropped."""
+    return fold.apply(map(parse, raw_events)).requests
 
 
-def replies() -> list[tuple[str, bytes]]:
-    """Answers all open requests in one pass of the model. A peer keeps no ledger, so the records are dropped."""
-    answered = answer(fold, lambda name: _deployment)
-    fold.take_records()
-    return answered
+def replies(requests: list[Request]) -> list[tuple[str, bytes]]:
+    """Answers them in one pass of the model."""
+    return answer(requests, (), lambda name: _deployment)[0] if requests else []

@@ -21,9 +21,14 @@ Level = Literal["problem", "step"]
 Action = Literal["WE", "PS", "FWE", "elicit", "tell"]
 ACTIONS: dict[Level, tuple[Action, ...]] = {"problem": ("WE", "PS", "FWE"), "step": ("elicit", "tell")}
 LEVEL_OF: dict[str, Level] = {action: level for level, actions in ACTIONS.items() for action in actions}
+WORK = ("attempt", "hint", "tell")
+"""The types of event that are on a step."""
+ADMINISTRATIVE = ("score", "enrol")
+"""The types that come from gradebooks and rosters. Their times say nothing of the student's work."""
 DEFAULT_STUDY = "default"
 STUDY_NAME = r"^[a-z0-9][a-z0-9_-]{0,62}$"
 MAX_EVENT_BYTES = 65_536
+MAX_EVENT_SKILLS = 256
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 StudyName = Annotated[str, StringConstraints(pattern=STUDY_NAME)]
@@ -81,7 +86,9 @@ class ProblemFacts(TypedDict, total=False):
 
 class OnStep(InProblem):
     step: NotRequired[Annotated[Name | None, Field(description="Names the step within its problem.")]]
-    skills: NotRequired[Annotated[list[Name] | None, Field(max_length=256, description="The main skill comes first.")]]
+    skills: NotRequired[
+        Annotated[list[Name] | None, Field(max_length=MAX_EVENT_SKILLS, description="The main skill comes first.")]
+    ]
     principle: NotRequired[Annotated[Name | None, Field(description="The domain rule that the step uses.")]]
     step_kind: NotRequired[
         Annotated[Literal["select", "apply"] | None, Field(description="Choosing a rule, or carrying it out.")]
@@ -100,7 +107,9 @@ class ProblemStart(InProblem, ProblemFacts):
     """The student opens a problem."""
 
     type: Literal["problem_start"]
-    skills: NotRequired[Annotated[list[Name] | None, Field(max_length=256, description="Skills of its steps.")]]
+    skills: NotRequired[
+        Annotated[list[Name] | None, Field(max_length=MAX_EVENT_SKILLS, description="Skills of its steps.")]
+    ]
 
 
 class ProblemMove(InProblem):

@@ -4,6 +4,11 @@ import hmac
 import re
 import unicodedata
 
+from features.contract.events import DEFAULT_STUDY, EventDict
+
+Key = tuple[str, str]
+"""Study and student."""
+
 
 def is_personal(student: str) -> bool:
     """Whether an id looks like an e-mail address or a name (several words, no digits)."""
@@ -14,6 +19,11 @@ def spell(student: str) -> str:
     """Trim and collapse spaces. Addresses and names also lose their case; other ids keep it, as base64 needs."""
     spelled = " ".join(unicodedata.normalize("NFC", student).split())
     return spelled.casefold() if is_personal(spelled) else spelled
+
+
+def student_key(event: EventDict) -> Key:
+    """Whose event this is."""
+    return event.get("study") or DEFAULT_STUDY, spell(event["student"]) or event["student"]
 
 
 def loosely(student: str) -> str:

@@ -2,7 +2,7 @@
 
 from filelock import FileLock
 
-from features.fold import Key
+from features.contract.identity import Key
 from features.warehouse import Warehouse
 from features.warehouse.pseudonyms import Pseudonymiser
 from features.warehouse.schema import TABLES

@@ -1,123 +1,104 @@
-"""The decision rule. The same question under the same deployment always gets the same answer."""
+"""The decision rule. The same request under the same deployment always gets the same decision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct, json
+from msgspec.structs import replace
 
 from features.catalogue import NAMES
 from features.contract.events import ACTIONS, Level
 from features.contract.study import Arm
-from features.fold import Fold, Key, Question
-from features.state import Student
+from features.fold import Request
+from features.layout import VECTOR_BYTES
+from features.records import Decision
 from registry.policy import WINDOW, Floats, Indices, Mask, Mode, Policy
+from registry.serving.attribution import Situation
 from registry.serving.constraints import Actions, allowed_actions, still_to_choose
-from registry.serving.deployment import CHALLENGER, CHAMPION, Deployment, ServedModel
+from registry.serving.deployment import CHALLENGER, CHAMPION, Deployment, ServedModel, arm_named, mode_and_exploration
 from registry.serving.explanations import driving_features, explain_to_student
 
-STORED_REPLIES = 16
-_RANDOM = Arm(policy="random")
-_PADDING = [[bytearray(4 * len(NAMES))] * (WINDOW - depth) for depth in range(WINDOW + 1)]
-_encode = json.Encoder().encode
+Probabilities = list[float]
+"""In the order of the level's actions."""
+
+_PADDING = [[bytearray(VECTOR_BYTES)] * (WINDOW - depth) for depth in range(WINDOW + 1)]
 
 
-class Reply(Struct, gc=False):
-    """The slim part of a decision, which the tutor gets."""
+class _Group(NamedTuple):
+    """What requests must share to go through a model together."""
 
-    id: str
     study: str
-    student: str
-    level: str
-    action: str | None
-    """Null where the student is to choose among `allowed`."""
-    allowed: Sequence[str] | None
-    probability: float | None
-    critical: bool | None
     arm: str | None
-    model_version: int | None
-    message: str | None
+    level: Level
+    by_challenger: bool
 
 
-def answer(fold: Fold, deployment_of: Callable[[str], Deployment]) -> list[tuple[str, bytes]]:
-    """Decide the fold's open questions and repeat its retried ones. Returns each student and reply, as JSON."""
-    questions, fold.questions = fold.questions, []
-    groups: dict[tuple[str, str | None, Level, bool], list[Question]] = {}
-    for question in questions:
-        decision, study = question.decision, question.study
-        decision.arm, decision.allowed = question.arm, allowed_actions(question)
-        share = study.serving.challenger_share
-        trial = share > 0 and study.draw(CHALLENGER, decision.student) < share
-        groups.setdefault((decision.study, question.arm, decision.level, trial), []).append(question)
-    for (name, arm, level, trial), group in groups.items():
-        _decide(group, deployment_of(name), arm, level, trial)
-    replies = [(question.decision.student, _reply(question)) for question in questions]
-    replies += [(key[1], reply) for key, student, request in fold.retries if (reply := _repeat(key, student, request))]
-    fold.retries.clear()
-    return replies
+def decide(requests: Sequence[Request], deployment_of: Callable[[str], Deployment]) -> list[Decision]:
+    """A decision for each request, in order."""
+    groups: dict[tuple[str, str | None, Level, bool], list[int]] = {}
+    for index, request in enumerate(requests):
+        decision, share = request.decision, request.study.serving.challenger_share
+        by_challenger = share > 0 and request.study.draw(CHALLENGER, decision.student) < share
+        groups.setdefault((decision.study, request.arm, decision.level, by_challenger), []).append(index)
+    decided: dict[int, Decision] = {}
+    for shared, indices in groups.items():
+        group, members = _Group(*shared), [requests[index] for index in indices]
+        decided.update(zip(indices, _decide_group(group, members, deployment_of(group.study)), strict=True))
+    return [decided[index] for index in range(len(requests))]
 
 
-def refusal(key: Key, request: str, reason: str) -> bytes:
-    """The reply to a request that cannot be decided."""
-    return _encode({"id": request, "study": key[0], "student": key[1], "error": reason})
-
-
-def _repeat(key: Key, student: Student, request: str) -> bytes | None:
-    """The stored reply. One that is no longer stored gets no other: the same id never has two answers."""
-    start = _encode({"id": request})[:-1] + b","
-    if stored := [reply for reply in student.replies if reply.startswith(start)]:
-        return stored[-1]
-    if len(student.replies) < STORED_REPLIES:
-        return refusal(key, request, "id: another event of this student has it; give each event its own")
-    return None
-
-
-def _decide(group: list[Question], deployment: Deployment, arm_name: str | None, level: Level, trial: bool) -> None:
-    """Decide questions that share an arm and a level. A student whose arm has left the file is taught at random."""
+def _decide_group(group: _Group, requests: list[Request], deployment: Deployment) -> Iterator[Decision]:
     study, models = deployment.study, deployment.models
-    arm = study.arms.get(arm_name or "", _RANDOM)
+    arm = arm_named(study, group.arm)
     challenger = models.get(CHALLENGER) if arm.needs_model and arm.model == CHAMPION else None
-    served = challenger if trial and challenger else models.get(arm.model) if arm.needs_model else None
-    if served:
-        overriding = arm.policy == "student_choice_critical"
-        mode, exploration = ("critical_optimal", 0.0) if overriding else (arm.mode, study.serving.exploration)
-        _ask_model(group, served, level, mode, exploration)
-    if challenger and study.serving.shadow:
-        _shadow(group, challenger, level)
-    for question in group:
-        if arm.policy != "model" or not served:
-            _apply_rule(question, arm)
-        _draw(question)
-        if arm.explanations != "off":
-            _explain(question, arm, served)
+    model = challenger if group.by_challenger and challenger else models.get(arm.model) if arm.needs_model else None
+    shadow = challenger if study.serving.shadow else None
+
+    open_actions = list(map(allowed_actions, requests))
+    outputs = _ask(model, requests, open_actions, *mode_and_exploration(study, arm))
+    shadow_outputs = _ask(shadow, requests, open_actions, mode="full", exploration=0)
+    for request, allowed, (q, probabilities, critical), (_, shadow_probabilities, _) in zip(
+        requests, open_actions, outputs, shadow_outputs, strict=True
+    ):
+        if arm.policy != "model" or not model:
+            allowed, probabilities = _by_rule(request, arm, allowed, probabilities if critical else None)
+        action = _draw(request, probabilities) if probabilities else None
+        yield replace(
+            request.decision,
+            arm=group.arm,
+            allowed=allowed,
+            action=action,
+            probabilities=probabilities,
+            q=q,
+            critical=critical,
+            model=model.name if model else None,
+            model_version=model.version if model else None,
+            message=None if arm.explanations == "off" else _message(request, arm, model, allowed, action),
+            shadow_version=shadow.version if shadow else None,
+            shadow_action=ACTIONS[group.level][np.argmax(shadow_probabilities)] if shadow_probabilities else None,
+        )
 
 
-def _ask_model(group: list[Question], served: ServedModel, level: Level, mode: Mode | None, exploration: float) -> None:
-    problems = [question.decision.problem for question in group]
-    q, chances, critical = served.policy.choose(
-        level, ACTIONS[level], *_inputs(group, served.policy), problems, mode, exploration
-    )
-    for question, *outputs in zip(group, q.tolist(), chances.tolist(), critical.tolist(), strict=True):
-        decision = question.decision
-        decision.q, decision.probabilities, decision.critical = outputs
-        decision.model, decision.model_version = served.name, served.version
+def _ask(
+    model: ServedModel | None, requests: list[Request], allowed: list[Actions], mode: Mode | None, exploration: float
+) -> Sequence[tuple[list[float] | None, Probabilities | None, bool | None]]:
+    """Each request's Q-values, probabilities and criticality; without a model, None."""
+    if not model:
+        return [(None, None, None)] * len(requests)
+    level, problems = requests[0].decision.level, [request.decision.problem for request in requests]
+    inputs = _inputs(requests, allowed, model.policy)
+    q, probabilities, critical = model.policy.choose(level, ACTIONS[level], *inputs, problems, mode, exploration)
+    return list(zip(q.tolist(), probabilities.tolist(), critical.tolist(), strict=True))
 
 
-def _shadow(group: list[Question], challenger: ServedModel, level: Level) -> None:
-    problems = [question.decision.problem for question in group]
-    _, chances, _ = challenger.policy.choose(
-        level, ACTIONS[level], *_inputs(group, challenger.policy), problems, "full"
-    )
-    for question, best in zip(group, chances.argmax(1), strict=True):
-        question.decision.shadow_version, question.decision.shadow_action = challenger.version, ACTIONS[level][best]
-
-
-def _inputs(group: list[Question], policy: Policy) -> tuple[Floats, Indices, Mask]:
-    rows = b"".join([row for question in group for row in (*_PADDING[len(question.window)], *question.window)])
-    windows = np.frombuffer(rows, np.float32).reshape(len(group), WINDOW, len(NAMES))
-    masks = b"".join([_mask(question.decision.level, question.decision.allowed) for question in group])
-    depth = np.array([len(question.window) for question in group])
-    return windows[:, :, _columns(policy)], depth, np.frombuffer(masks, bool).reshape(len(group), -1)
+def _inputs(requests: list[Request], allowed: list[Actions], policy: Policy) -> tuple[Floats, Indices, Mask]:
+    level, count = requests[0].decision.level, len(requests)
+    rows = b"".join([row for request in requests for row in (*_PADDING[len(request.window)], *request.window)])
+    windows = np.frombuffer(rows, np.float32).reshape(count, WINDOW, len(NAMES))
+    masks = b"".join([_mask(level, actions) for actions in allowed])
+    depth = np.array([len(request.window) for request in requests])
+    return windows[:, :, _columns(policy)], depth, np.frombuffer(masks, bool).reshape(count, -1)
 
 
 @lru_cache(maxsize=64)
@@ -130,59 +111,39 @@ def _mask(level: Level, allowed: Actions) -> bytes:
     return bytes(action in allowed for action in ACTIONS[level])
 
 
-def _apply_rule(question: Question, arm: Arm) -> None:
-    """Set the probabilities where no model does. A student's own choice has none."""
-    decision = question.decision
-    allowed = chosen = tuple(decision.allowed or ())
+def _by_rule(
+    request: Request, arm: Arm, allowed: Actions, if_critical: Probabilities | None
+) -> tuple[Actions, Probabilities | None]:
+    """The options and their probabilities in an arm that no model leads. A student's own choice has none.
+
+    `if_critical` holds a model's probabilities, where it found the state critical.
+    """
+    chosen = allowed
     if arm.policy == "expert":
-        wanted = ("PS", "WE") if question.last_shown == "WE" else ("WE", "PS")
+        wanted = ("PS", "WE") if request.last_shown == "WE" else ("WE", "PS")
         chosen = (next(action for action in (*wanted, *allowed) if action in allowed),)
     elif arm.policy in ("student_choice", "student_choice_critical"):
-        decision.allowed = chosen = still_to_choose(question, allowed)
-        if decision.critical and chosen == allowed:
-            return
-        if len(chosen) > 1:
-            decision.probabilities = None
-            return
-    decision.probabilities = [(action in chosen) / len(chosen) for action in ACTIONS[decision.level]]
+        chosen = still_to_choose(request, allowed)
+        if if_critical and chosen == allowed:
+            return allowed, if_critical
+        if len(allowed := chosen) > 1:
+            return allowed, None
+    return allowed, [(action in chosen) / len(chosen) for action in ACTIONS[request.decision.level]]
 
 
-def _draw(question: Question) -> None:
-    decision = question.decision
-    if decision.probabilities:
-        left = question.study.draw(decision.student, decision.id)
-        for action, chance in zip(ACTIONS[decision.level], decision.probabilities, strict=True):
-            if chance and left >= 0:
-                decision.action = action
-                left -= chance
+def _draw(request: Request, probabilities: Probabilities) -> str | None:
+    decision, drawn = request.decision, None
+    left = request.study.draw(decision.student, decision.id)
+    for action, probability in zip(ACTIONS[decision.level], probabilities, strict=True):
+        if probability and left >= 0:
+            drawn, left = action, left - probability
+    return drawn
 
 
-def _explain(question: Question, arm: Arm, served: ServedModel | None) -> None:
-    decision, drivers = question.decision, []
-    if arm.explanations == "personalised" and served and decision.action:
-        windows, depth, allowed = _inputs([question], served.policy)
-        situation = (ACTIONS[decision.level], windows[0], depth[0], allowed[0], decision.problem)
-        drivers = driving_features(served.policy, decision.level, *situation, decision.action)
-    features = np.frombuffer(question.window[-1], np.float32)
-    decision.message = explain_to_student(question.study, arm, decision.action, features, drivers)
-
-
-def _reply(question: Question) -> bytes:
-    decision, stored = question.decision, question.student.replies
-    action, chances = decision.action, decision.probabilities
-    reply = Reply(
-        id=decision.id,
-        study=decision.study,
-        student=decision.student,
-        level=decision.level,
-        action=action,
-        allowed=decision.allowed,
-        probability=chances[ACTIONS[decision.level].index(action)] if action and chances else None,
-        critical=decision.critical,
-        arm=decision.arm,
-        model_version=decision.model_version,
-        message=decision.message,
-    )
-    stored.append(_encode(reply))
-    del stored[:-STORED_REPLIES]
-    return stored[-1]
+def _message(request: Request, arm: Arm, model: ServedModel | None, allowed: Actions, action: str | None) -> str | None:
+    decision, drivers = request.decision, []
+    if arm.explanations == "personalised" and model and action:
+        windows, depth, masks = _inputs([request], [allowed], model.policy)
+        situation = Situation(decision.level, ACTIONS[decision.level], windows[0], depth[0], masks[0], decision.problem)
+        drivers = driving_features(model.policy, situation, action)
+    return explain_to_student(request.study, arm, action, np.frombuffer(request.window[-1], np.float32), drivers)

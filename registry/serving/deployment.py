@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from features.catalogue import NAMES
-from features.contract.study import Study
-from registry.policy import Policy
+from features.contract.study import Arm, Study
+from registry.policy import Mode, Policy
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+_AT_RANDOM = Arm(policy="random")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,18 @@ class Deployment:
     study: Study
     models: Mapping[str, ServedModel] = field(default_factory=dict)
     """By the alias or pinned version that an arm names. Without its model, an arm explores at random."""
+
+
+def arm_named(study: Study, name: str | None) -> Arm:
+    """A student with no arm, or whose arm has left the study file, is taught at random."""
+    return study.arms.get(name or "", _AT_RANDOM)
+
+
+def mode_and_exploration(study: Study, arm: Arm) -> tuple[Mode | None, float]:
+    """How a model acts in this arm. With no mode, it acts as it was trained to."""
+    if arm.policy == "student_choice_critical":
+        return "critical_optimal", 0.0
+    return arm.mode, study.serving.exploration
 
 
 def wanted_models(study: Study) -> set[str]:

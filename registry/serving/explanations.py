@@ -9,7 +9,7 @@ import numpy as np
 from features.catalogue import NAMES
 from features.contract.messages import MESSAGES
 from features.contract.study import Arm, Study
-from registry.policy import Floats, Mask, Policy
+from registry.policy import Floats, Policy
 from registry.serving.attribution import Situation, lead_and_effects
 
 
@@ -37,26 +37,16 @@ REASONS = (
     Reason("reason_new_skill", "steps_on_skill", 0, 0),
 )
 COLUMN = {name: column for column, name in enumerate(NAMES)}
-SPOKEN = tuple(dict.fromkeys(reason.feature for reason in REASONS))
+EXPLAINABLE = tuple(dict.fromkeys(reason.feature for reason in REASONS))
 LEAST_SHARE_OF_LEAD = 0.02
 
 
-def driving_features(
-    policy: Policy,
-    level: str,
-    actions: Sequence[str],
-    window: Floats,
-    depth: int,
-    allowed: Mask,
-    problem: str | None,
-    action: str,
-) -> list[str]:
+def driving_features(policy: Policy, situation: Situation, action: str) -> list[str]:
     """Of the features that a student can be told, those that favoured `action`, strongest first.
 
     Empty unless the model prefers the action, so that a random or deliberately poor draw is given no false reason.
     """
-    names = [name for name in SPOKEN if name in policy.features]
-    situation = Situation(level, actions, window, depth, allowed, problem)
+    names = [name for name in EXPLAINABLE if name in policy.features]
     lead, effects = lead_and_effects(policy, situation, action, [policy.features.index(name) for name in names])
     return [names[i] for i in np.argsort(-effects) if lead > 0 and effects[i] > LEAST_SHARE_OF_LEAD * lead]
 

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import json
 
 from features.contract.events import CONTRACT
-from registry.serving.decide import Reply
+from registry.serving.replies import Reply
 from streams.gateway.native import Receipt
 
 Schema = dict[str, Any]

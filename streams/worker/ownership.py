@@ -1,4 +1,4 @@
-"""A worker's hold on one partition: restore it, checkpoint it while it serves, and hand it over."""
+"""A worker's ownership of one partition: restore it, checkpoint it while it serves, and hand it over."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ class PartitionOwner:
             self.committed = partition.position.offset
             log.info("restored %d students of partition %d", partition.students, partition.number)
             on_restored()
-            await self._rest(phase * CHECKPOINT_EVERY_S)
+            await self._sleep(phase * CHECKPOINT_EVERY_S)
             longest_s = CATCH_UP_S
             while await self._due(partition, longest_s):
                 await self.commit()
@@ -52,13 +52,13 @@ class PartitionOwner:
         self._ending.set()
 
     async def _due(self, partition: Partition, longest_s: float) -> bool:
-        """Wait until the next checkpoint. False if the owner ends first."""
-        rested = 0.0
-        while rested < longest_s and len(partition.fold.changed) >= STUDENTS_PER_S * rested:
-            await self._rest(CHECKPOINT_EVERY_S)
-            rested += CHECKPOINT_EVERY_S
+        """Wait until the next checkpoint. False if the ownership ends first."""
+        waited_s = 0.0
+        while waited_s < longest_s and partition.changed_students >= STUDENTS_PER_S * waited_s:
+            await self._sleep(CHECKPOINT_EVERY_S)
+            waited_s += CHECKPOINT_EVERY_S
         return not self._ending.is_set()
 
-    async def _rest(self, seconds: float) -> None:
+    async def _sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._ending.wait(), seconds)

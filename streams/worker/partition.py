@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 
 from aiokafka import ConsumerRecord
 from msgspec import DecodeError, Struct, json, msgpack
+from msgspec.structs import replace
 
-from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, InvalidEvent, parse
-from features.contract.identity import spell
+from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, parse
+from features.contract.identity import Key, spell, student_key
 from features.contract.study import Study
-from features.fold import Fold, Key
-from features.records import Change, Reject
-from features.state import Student
-from registry.serving.decide import answer, refusal
-from registry.serving.deployment import Deployment, wanted_models
+from features.fold import Fold
+from features.records import Change, Records, Reject
+from features.state import StudentState, decode_state, encode_state
+from registry.serving.deployment import CHAMPION, Deployment, wanted_models
+from registry.serving.replies import answer, refusal
 from streams.control.deployments import pointer
 from streams.kafka.outbox import Outgoing
 from streams.kafka.topics import FORWARD_HEADER, REFUSED_HEADER, home_partition
 
 LEDGER_EVENTS = 250
-_pack, _unpack_student = msgpack.Encoder().encode, msgpack.Decoder(Student).decode
 
 
 class Position(Struct):
@@ -48,10 +48,6 @@ class Output:
     rejected: int = 0
 
 
-class _Elsewhere(Exception):
-    """The student's home is another partition."""
-
-
 class _Readable(Struct):
     """What may still be read of an invalid event."""
 
@@ -77,68 +73,97 @@ class Partition:
         """`stored` holds checkpointed students, each of whom is decoded on first use."""
         self.number, self.position = number, position
         self._partitions, self._stored, self._deployments = partitions, stored, deployments
-        self.fold = Fold(lambda name: self._deployment(name).study, answering=True, first_seen=self._first_seen)
+        self._fold = Fold(lambda name: self._deployment(name).study, answering=True)
+        # Since the last checkpoint:
+        self._changed: dict[Key, StudentState] = {}
         self._ledger: list[bytes] = []
+        self._open_entry = Records()
 
     @property
     def students(self) -> int:
-        return len(self._stored) + len(self.fold.students)
+        return len(self._stored) + len(self._fold.students)
+
+    @property
+    def changed_students(self) -> int:
+        return len(self._changed)
 
     def process(self, records: Sequence[ConsumerRecord], loaded: Mapping[int, Deployment | None]) -> Output:
         """Apply a fetch. `loaded` holds the deployments that it points to."""
-        output, apply = Output(), self.fold.apply
+        output, start = Output(), 0
         if records[0].offset < self.position.offset:
             records = [record for record in records if record.offset >= self.position.offset]
-        for record in records:
-            try:
-                if record.headers and self._spent_by_headers(record, loaded, output):
-                    continue
-                event = parse(record.value or b"")
-                event["received"] = record.timestamp
-                apply(event)
-            except _Elsewhere as elsewhere:
-                origin = [(FORWARD_HEADER, b"%d:%d" % (self.number, record.offset))]
-                output.forwards.setdefault(elsewhere.args[0], []).append((None, record.value, origin))
-            except InvalidEvent as error:
-                self._reject(record, str(error), output)
+        pointers = [(at, pointer(record)) for at, record in enumerate(records) if record.headers]
+        for at, offset in pointers:
+            if offset is not None:
+                self._serve(records[start:at], output)
+                self._switch(loaded[offset], offset, records[at], output)
+                start = at + 1
+        self._serve(records[start:], output)
         if records:
             self.position.offset = records[-1].offset + 1
-        self._answer(output)
-        if len(self.fold.records.events) + len(self.fold.records.rejects) >= LEDGER_EVENTS:
+        if len(self._open_entry.events) + len(self._open_entry.rejects) >= LEDGER_EVENTS:
             self._close_ledger_entry()
         return output
 
     def checkpoint(self) -> Checkpoint:
         """Everything that changed since the last call, as of this instant."""
         self._close_ledger_entry()
-        changed, ledger, position = self.fold.changed, self._ledger, self.position
-        self.fold.changed, self._ledger = {}, []
-        students = [(state_key(key), _pack(student)) for key, student in changed.items()]
+        changed, ledger, position = self._changed, self._ledger, self.position
+        self._changed, self._ledger = {}, []
+        students = [(state_key(key), encode_state(state)) for key, state in changed.items()]
         return Checkpoint(Position(position.offset, {**position.deployments}, {**position.forwarded}), students, ledger)
 
-    def _first_seen(self, key: Key) -> Student | None:
+    def _serve(self, records: Sequence[ConsumerRecord], output: Output) -> None:
+        """Fold and answer records between which no deployment changes."""
+        events, their_records = self._route(records, output)
+        folded = self._fold.apply(events)
+        self._changed |= folded.changed
+        self._open_entry.extend(folded.records)
+        for refused in folded.refused:
+            self._reject(their_records[refused.index], refused.reason, output)
+        if folded.requests or folded.retries:
+            replies, decided = answer(folded.requests, folded.retries, self._deployment)
+            output.replies += [(student.encode(), reply, None) for student, reply in replies]
+            self._open_entry.extend(_with_latencies(decided, now_ms=time.time() * 1000))
+
+    def _route(self, records: Sequence[ConsumerRecord], output: Output) -> tuple[list[EventDict], list[ConsumerRecord]]:
+        """The events of this partition's own students, and their records. The others are forwarded or rejected."""
+        events, their_records, in_memory = [], [], self._fold.students
+        for record in records:
+            if record.headers and self._spent_by_headers(record, output):
+                continue
+            try:
+                event = parse(record.value or b"")
+            except InvalidEvent as error:
+                self._reject(record, str(error), output)
+                continue
+            known = (event.get("study") or DEFAULT_STUDY, event["student"]) in in_memory
+            if known or self._restore(key := student_key(event)) or (home := self._home(key)) == self.number:
+                event["received"] = record.timestamp
+                events.append(event)
+                their_records.append(record)
+            else:
+                origin = [(FORWARD_HEADER, b"%d:%d" % (self.number, record.offset))]
+                output.forwards.setdefault(home, []).append((None, record.value, origin))
+        return events, their_records
+
+    def _restore(self, key: Key) -> bool:
+        """Hand the student's checkpoint to the fold, if there is one that it has not had."""
         if stored := self._stored.pop(state_key(key), None):
-            return _unpack_student(stored)
-        if (home := home_partition(key[1], self._partitions)) != self.number:
-            raise _Elsewhere(home)
-        return None
+            self._fold.students[key] = decode_state(stored)
+        return bool(stored)
+
+    def _home(self, key: Key) -> int:
+        return home_partition(key[1], self._partitions)
 
     def _deployment(self, study: str) -> Deployment:
         return self._deployments.get(study) or Deployment(Study(name=study))
 
-    def _spent_by_headers(
-        self, record: ConsumerRecord, loaded: Mapping[int, Deployment | None], output: Output
-    ) -> bool:
-        """Follow a pointer, record a gateway's refusal, or drop a forward that has come before."""
+    def _spent_by_headers(self, record: ConsumerRecord, output: Output) -> bool:
+        """Record a gateway's refusal, or drop a forward that has come before."""
         headers = dict(record.headers)
         if reason := headers.get(REFUSED_HEADER):
             self._reject(record, reason.decode(errors="replace"), output, reply=False)
-            return True
-        if (offset := pointer(record)) is not None:
-            if not (deployment := loaded[offset]):
-                raise InvalidEvent(f"deployment {offset} is missing or cannot be served; the last good one stays")
-            self._answer(output)
-            self._switch(deployment, offset, record)
             return True
         source, _, at = (headers.get(FORWARD_HEADER) or b"").partition(b":")
         if source.isdigit() and at.isdigit():
@@ -147,14 +172,17 @@ class Partition:
             self.position.forwarded[int(source)] = int(at)
         return False
 
-    def _switch(self, deployment: Deployment, offset: int, record: ConsumerRecord) -> None:
+    def _switch(self, deployment: Deployment | None, offset: int, record: ConsumerRecord, output: Output) -> None:
+        if not deployment:
+            self._reject(record, f"deployment {offset} is missing or cannot be served; the last good one stays", output)
+            return
         study = deployment.study
         if offset <= self.position.deployments.get(study.name, -1):
             return
         before = self._deployment(study.name)
         self.position.deployments[study.name], self._deployments[study.name] = offset, deployment
-        self.fold.curriculum.cache_clear()
-        for alias in sorted({"champion", *wanted_models(study), *before.models}):
+        self._fold.reload_studies()
+        for alias in sorted({CHAMPION, *wanted_models(study), *before.models}):
             served = deployment.models.get(alias)
             change = Change(
                 study=study.name,
@@ -167,17 +195,7 @@ class Partition:
                 model_version=served.version if served else None,
                 study_json=study.model_dump_json(),
             )
-            self.fold.records.changes.append(change)
-
-    def _answer(self, output: Output) -> None:
-        if self.fold.questions or self.fold.retries:
-            questions = self.fold.questions
-            output.replies += [
-                (student.encode(), reply, None) for student, reply in answer(self.fold, self._deployment)
-            ]
-            now_ms = time.time() * 1000
-            for question in questions:
-                question.decision.latency_ms = round(now_ms - (question.decision.received or now_ms), 1)
+            self._open_entry.changes.append(change)
 
     def _reject(self, record: ConsumerRecord, reason: str, output: Output, *, reply: bool = True) -> None:
         raw, reason = (record.value or b"")[:MAX_EVENT_BYTES], reason[:1000]
@@ -191,12 +209,17 @@ class Partition:
         )
         student = spell(student or (record.key or b"")[:500].decode(errors="replace")) or None
         study, place = study or DEFAULT_STUDY, f"partition {self.number} offset {record.offset}"
-        self.fold.records.rejects.append(Reject(study, student, request, record.timestamp * 1000, reason, place, raw))
+        self._open_entry.rejects.append(Reject(study, student, request, record.timestamp * 1000, reason, place, raw))
         output.rejected += 1
         if reply and readable.type == "decision_request" and request and student:
             output.replies.append((student.encode(), refusal((study, student), request, reason), None))
 
     def _close_ledger_entry(self) -> None:
-        records = self.fold.take_records()
-        if records.events or records.rejects or records.changes:
-            self._ledger.append(_pack(records.packed()))
+        entry, self._open_entry = self._open_entry, Records()
+        if entry.events or entry.rejects or entry.changes:
+            self._ledger.append(msgpack.encode(entry.packed()))
+
+
+def _with_latencies(decided: Records, now_ms: float) -> Records:
+    timed = [replace(each, latency_ms=round(now_ms - (each.received or now_ms), 1)) for each in decided.decisions]
+    return replace(decided, decisions=timed)

@@ -5,10 +5,9 @@ from itertools import count
 
 import pytest
 
+from benchmarks.simulated import recording_teacher, store_ledger
 from features.warehouse import Warehouse
-from features.warehouse.frames import frames
 from features.warehouse.home import Home
-from registry.teacher import Teacher
 from tutorloop.settings import Settings
 from tutorloop.status.findings import find_status
 from tutorloop.status.text import status_text
@@ -20,7 +19,7 @@ class Course:
     def __init__(self, folder, study_file=""):
         self.home, self.ids, self.start = Home(folder), count(), time.time() - 20 * DAY
         (self.home.folder("studies") / "default.toml").write_text(study_file)
-        self.teacher = Teacher(self.home.study("default"))
+        self.teacher = recording_teacher(self.home.study("default"))
 
     def send(self, student, kind, day=0, **fields):
         event = {"id": next(self.ids), "student": student, "time": self.start + day * DAY, "type": kind}
@@ -36,10 +35,7 @@ class Course:
         self.send(student, "score", 9, test="posttest", score=post, **fields)
 
     def sql(self, query):
-        warehouse = Warehouse(self.home)
-        with warehouse.batch() as batch:
-            for table, frame in frames(self.teacher.fold.take_records().packed(), "live").items():
-                batch.add(table, frame)
+        store_ledger(warehouse := Warehouse(self.home), self.teacher)
         return warehouse.connect().execute(query).fetchall()
 
 

@@ -1,14 +1,18 @@
 import json
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from features.catalogue import NAMES
 from features.contract.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, unix_seconds, validate
 from features.contract.study import Study
+from features.records import Records
 from features.warehouse.frames import frames
 from registry.teacher import Teacher
+from tests.registry.policies import random_policy
 
 ATTEMPT = {"id": "1", "student": "ann", "time": "2027-01-02T10:00:00Z", "type": "attempt", "correct": True}
 
@@ -61,7 +65,8 @@ def test_a_request_cannot_mix_levels():
         level_of({"allowed": ["WE", "tell"]})
 
 
-names = st.sampled_from(["a", "b", "A b", "\x1c", 'é"\n/', "\u2028x"])
+NAMED = ["a", "b", "A b", "\x1c", 'é"\n/', "\u2028x"]
+names = st.sampled_from(NAMED)
 actions = st.sampled_from(ACTIONS["problem"] + ACTIONS["step"])
 kinds = "attempt hint tell decision_request shown problem_start problem_end skip restart score finish enrol forget"
 optional = {
@@ -87,16 +92,32 @@ events = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
-@given(st.lists(events, min_size=5, max_size=25))
-def test_no_valid_event_can_stop_a_worker_or_the_sink(log):
+MODELS = {"champion": random_policy(NAMES, k=3, lstm=True), "challenger": random_policy(NAMES, seed=1)}
+
+
+def test_no_valid_event_can_stop_a_worker_or_the_sink():
     policies = ("expert", "student_choice", "student_choice_critical", "model")
-    teacher = Teacher(Study(arms={name: {"policy": name, "explanations": "personalised"} for name in policies}))
-    for event in log:
-        try:
-            replies = teacher.send([event])
-        except InvalidEvent:
-            continue
-        assert all("error" in reply or reply["action"] in (None, *reply["allowed"]) for reply in replies)
-    records = teacher.fold.take_records()
-    assert len(frames(records.packed(), "live").get("events", ())) == len(records.events)
+    arms = {name: {"policy": name, "explanations": "personalised"} for name in policies}
+    study, seen = Study(arms=arms, serving={"shadow": True, "challenger_share": 0.3}), set()
+
+    @settings(derandomize=True, max_examples=150, deadline=None)
+    @given(st.lists(events, min_size=5, max_size=25), st.sampled_from(policies))
+    def survives(log, arm):
+        teacher = Teacher(study, MODELS, ledger=(records := Records()))
+        teacher.send([{"id": "arm", "student": name, "time": 0, "type": "enrol", "arm": arm} for name in NAMED])
+        for event in [*log, log[-1] | {"id": "last", "type": "decision_request", "allowed": None}]:
+            try:
+                replies = teacher.send([event])
+            except InvalidEvent:
+                continue
+            assert all("error" in reply or reply["action"] in (None, *reply["allowed"]) for reply in replies)
+        stored = frames(records.packed(), "live")
+        assert (len(stored["events"]), len(stored.get("decisions", ()))) == (
+            len(records.events),
+            len(records.decisions),
+        )
+        assert all(np.isfinite(decision.q).all() for decision in records.decisions if decision.model)
+        seen.update((decision.arm, decision.model_version) for decision in records.decisions)
+
+    survives()
+    assert {(arm, version) for arm in ("model", "student_choice_critical") for version in (1, 2)} < seen

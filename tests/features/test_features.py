@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from features import cells
+from features import layout
 from features.catalogue import FEATURES, NAMES
 from features.contract.events import InvalidEvent, validate
 from features.contract.study import Study
+from features.counting import MAX_SKILLS
 from features.fold import Fold
 from features.reference import reference_page
-from features.state import MAX_SKILLS
 from tests.features import naive
 from tests.features.folding import Log, vectors
 
@@ -26,7 +26,7 @@ def test_the_catalogue_has_the_papers_groups():
 
 def test_the_stored_layout_is_that_of_format_1():
     """Checkpoints hold cells and vectors by position. A change needs a new format and a migration."""
-    assert hashlib.sha256(repr((cells.CELLS, NAMES)).encode()).hexdigest()[:12] == "62b419eb98bf"
+    assert hashlib.sha256(repr((layout.CELLS, NAMES)).encode()).hexdigest()[:12] == "62b419eb98bf"
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -41,11 +41,9 @@ def test_rolling_features_equal_a_recomputation_at_every_prefix(seed):
             probe = naive.Note(event | {"student": "ann", "time": last.time}, last.problem, last.facts)
             probe.session, probe.clock, probe.pause = last.session, last.clock, last.pause
             log = [*log, probe]
-        fold = Fold(lambda name: naive.STUDY)
-        for note in log:
-            fold.apply(validate(note.event))
+        folded = Fold(lambda name: naive.STUDY).apply(validate(note.event) for note in log)
         expected = {name: x if x is None else float(x) for name, x in naive.features(NAMES, log).items()}
-        assert vectors(fold.records)[-1] == pytest.approx(expected)
+        assert vectors(folded.records)[-1] == pytest.approx(expected)
 
 
 def test_a_hand_worked_problem():
@@ -133,8 +131,8 @@ def test_resends_within_the_window_are_dropped_and_older_ones_are_late():
     for _ in range(300):
         log.add("attempt", 1, correct=True)
     for event in log.sent:
-        log.fold.apply(validate(event))
-    again = log.fold.records.events[300:]
+        log.send(event)
+    again = log.records.events[300:]
     assert 0 < len(again) <= 300 - 128
     assert all("seq" not in event for event in again)
     assert log.features()["steps_since_wrong"] == 300
@@ -145,7 +143,7 @@ def test_a_resend_is_late_even_just_after_a_straggler_set_the_clock_back():
     for number in range(191):
         log.add("attempt", 10 * 86_400 if number == 100 else 1, correct=True)
     log.add("attempt", correct=True, time=1.7e9)
-    log.fold.apply(validate(log.sent[30]))
+    log.send(log.sent[30])
     assert log.features()["steps_since_wrong"] == 192
 
 
@@ -180,8 +178,8 @@ def test_too_many_skills_are_refused_and_change_nothing():
 
 def test_a_shown_that_follows_a_request_is_its_echo_and_any_other_is_a_decision():
     log = Log().add("decision_request", problem="p").add("shown", action="WE").add("shown", action="PS", problem="q")
-    assert [decision.id for decision in log.fold.records.decisions] == ["e0", "e2"]
-    assert [event.get("decision") for event in log.fold.records.events] == [None, "e0", "e2"]
+    assert [decision.id for decision in log.records.decisions] == ["e0", "e2"]
+    assert [event.get("decision") for event in log.records.events] == [None, "e0", "e2"]
 
 
 def test_the_reference_page_is_current():

@@ -4,10 +4,10 @@ import openpyxl
 import polars as pl
 import pytest
 
+from benchmarks.simulated import store_records
 from features.contract.errors import UserError
 from features.fold import Fold
 from features.logs.importing import draft, logs
-from features.warehouse.frames import frames
 from tests.features.logs import Lab, event, json_lines, lesson, tabbed, transaction
 
 OUTCOMES = ("CORRECT", "INCORRECT", "HINT", "CORRECT", "CORRECT")
@@ -56,7 +56,7 @@ def test_a_later_event_log_continues_each_students_state(lab):
 def test_a_student_who_waited_on_disk_goes_on_unchanged(lab, monkeypatch):
     log = json_lines([*lesson("a")[:6], *lesson("b", 200), *lesson("a")[6:]])
     lab.load(log, study="held")
-    monkeypatch.setattr(logs, "QUIET_EVENTS", 1)
+    monkeypatch.setattr(logs, "SPILL_EVERY_EVENTS", 1)
     lab.load(log, study="spilled")
     assert lab.states("spilled") == lab.states("held")
 
@@ -70,12 +70,8 @@ def test_a_log_without_timestamps_continues_its_clock(lab):
 
 
 def test_an_import_gives_the_features_of_its_events_sent_live(lab):
-    fold = Fold(lab.warehouse.home.study)
-    for each in lab.read(tabbed(EXPORT), study="live"):
-        fold.apply(each)
-    with lab.warehouse.batch() as batch:
-        for table, frame in frames(fold.take_records().packed(), "live").items():
-            batch.add(table, frame)
+    folded = Fold(lab.warehouse.home.study).apply(lab.read(tabbed(EXPORT), study="live"))
+    store_records(lab.warehouse, folded.records)
     lab.load(tabbed(EXPORT))
     assert lab.states("default") == lab.states("live")
     assert not lab.load(tabbed(EXPORT), study="live").events

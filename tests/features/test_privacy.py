@@ -19,11 +19,9 @@ def lab(tmp_path):
 
 
 def live_frames(lab, events=(), rejects=()):
-    fold = Fold(lab.warehouse.home.study)
-    for each in events:
-        fold.apply(validate(each))
-    fold.records.rejects += [Reject("default", student, None, 2**52, "bad", "here", raw) for student, raw in rejects]
-    return frames(fold.take_records().packed(), "live")
+    records = Fold(lab.warehouse.home.study).apply(map(validate, events)).records
+    records.rejects += [Reject("default", student, None, 2**52, "bad", "here", raw) for student, raw in rejects]
+    return frames(records.packed(), "live")
 
 
 def sink(lab, events=(), rejects=()):

@@ -6,6 +6,7 @@ import pytest
 from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.contract.study import Study
+from features.records import Records
 from registry.teacher import Teacher
 from tests.registry.policies import constant_policy
 
@@ -55,11 +56,11 @@ def test_the_same_question_gets_the_same_answer_and_another_salt_another():
 
 
 def test_a_retry_gets_the_stored_reply_and_is_not_recorded_again():
-    teacher, request = Teacher(Study()), event(id='a"1')
+    teacher, request = Teacher(Study(), ledger=Records()), event(id='a"1')
     first, in_the_same_batch = teacher.send([request, request])
     ask(teacher, id='a"12')
     assert teacher.send([request | {"allowed": ["FWE"]}]) == [first] == [in_the_same_batch]
-    assert len(teacher.fold.records.decisions) == 2
+    assert len(teacher.ledger.decisions) == 2
 
 
 @pytest.mark.parametrize("policy", ["model", "random", "expert", "student_choice", "student_choice_critical"])
@@ -116,10 +117,10 @@ def test_a_student_without_consent_gets_the_default_teaching():
 def test_a_forgotten_student_is_answered_and_never_recorded_again():
     teacher = Teacher(Study())
     teacher.send([event("hint"), event("forget")])
-    teacher.fold.take_records()
+    teacher.ledger = Records()
     teacher.send([event("enrol", consent=True), event("attempt", correct=True)])
     assert ask(teacher)["action"] == "PS"
-    assert (teacher.fold.records.events, teacher.fold.records.decisions) == ([], [])
+    assert (teacher.ledger.events, teacher.ledger.decisions) == ([], [])
 
 
 def test_a_challenger_teaches_its_share_of_students_throughout():
@@ -131,8 +132,9 @@ def test_a_challenger_teaches_its_share_of_students_throughout():
 
 def test_a_shadow_is_logged_and_not_shown():
     teacher = Teacher(Study(serving=GREEDY | {"shadow": True}), {"champion": LIKES_WE, "challenger": LIKES_PS})
+    teacher.ledger = Records()
     assert ask(teacher)["action"] == "WE"
-    (decision,) = teacher.fold.records.decisions
+    (decision,) = teacher.ledger.decisions
     assert (decision.shadow_version, decision.shadow_action) == (2, "PS")
 
 

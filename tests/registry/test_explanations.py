@@ -6,6 +6,7 @@ from features.catalogue import NAMES
 from features.contract.messages import MESSAGES
 from features.contract.study import Arm, Study
 from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.serving.attribution import Situation
 from registry.serving.explanations import REASONS, driving_features, explain_to_student
 from registry.teacher import Teacher
 from tests.registry.policies import random_policy, unit_scaler
@@ -38,9 +39,9 @@ def test_only_features_that_favoured_the_models_own_choice_are_drivers():
     network = Network([Dense(np.array([[0, -1], [0, 10], [0, 1], [0, 0]]), np.zeros(2))])
     policy = Policy(features, (), {"problem": LevelPolicy(("WE", "PS"), unit_scaler(4), Head(network, 0))})
     window = np.tile(np.float32([3, 0.9, 4, 80]), (3, 1))
-    situation = (policy, "problem", ("WE", "PS"), window, 3, np.array([True, True]), None)
-    assert driving_features(*situation, "PS") == ["first_try_rate", "told_since_elicit"]
-    assert driving_features(*situation, "WE") == []
+    situation = Situation("problem", ("WE", "PS"), window, 3, np.array([True, True]), None)
+    assert driving_features(policy, situation, "PS") == ["first_try_rate", "told_since_elicit"]
+    assert driving_features(policy, situation, "WE") == []
 
 
 def claims(events):

@@ -58,4 +58,5 @@ def test_a_worker_goes_on_from_the_checkpoint_with_the_same_answers(stored):
         for n, request in enumerate(stored.requests)
     ]
     assert [json.loads(reply) for _, reply, _ in partition.process(records, {}).replies] == stored.replies
-    assert partition.fold.records.decisions[0].q == pytest.approx(stored.q, abs=1e-5)
+    (entry,) = partition.checkpoint().ledger
+    assert json.loads(msgpack.decode(entry, type=Packed).decisions)["q"] == pytest.approx(stored.q, abs=1e-5)

@@ -11,9 +11,10 @@ from features.contract.events import InvalidEvent, parse
 from features.contract.identity import spell
 from features.contract.study import Study
 from features.fold import Fold
-from features.state import Student
-from registry.serving.decide import answer
+from features.records import Records
+from features.state import decode_state, encode_state
 from registry.serving.deployment import Deployment
+from registry.serving.replies import answer
 from streams.control.deployments import DeploymentRecord
 from streams.kafka.clients import read
 from streams.kafka.topics import FORWARD_HEADER, POINTER_HEADER, connect
@@ -30,7 +31,11 @@ async def records_of(cluster, topic):
 def fold_partition(cluster, number, records, deployments):
     """One event at a time, with none of the worker's batching, checkpoints or recovery."""
     serving, serving_since, forwards, replies = {}, {}, set(), {}
-    fold = Fold(lambda name: serving.get(name, Deployment(Study(name=name))).study, answering=True)
+
+    def deployment_of(study):
+        return serving.get(study, Deployment(Study(name=study)))
+
+    fold, ledger = Fold(lambda study: deployment_of(study).study, answering=True), Records()
     for record in records:
         headers = dict(record.headers)
         if POINTER_HEADER in headers:
@@ -41,7 +46,7 @@ def fold_partition(cluster, number, records, deployments):
                     msgpack.decode(deployments[offset].value, type=DeploymentRecord).unpack(),
                     offset,
                 )
-                fold.curriculum.cache_clear()
+                fold.reload_studies()
             continue
         if (origin := headers.get(FORWARD_HEADER)) in forwards:
             continue
@@ -51,10 +56,13 @@ def fold_partition(cluster, number, records, deployments):
         except InvalidEvent:
             continue
         if cluster.home(spell(event["student"])) == number:
-            fold.apply(event)
-            for _, reply in answer(fold, lambda name: serving.get(name, Deployment(Study(name=name)))):
+            folded = fold.apply([event])
+            answered, decided = answer(folded.requests, folded.retries, deployment_of)
+            ledger.extend(folded.records)
+            ledger.extend(decided)
+            for _, reply in answered:
                 replies.setdefault(_address(reply), reply)
-    return fold, replies
+    return fold.students, ledger, replies
 
 
 def _address(reply):
@@ -70,13 +78,13 @@ async def audit(site, sent, invalid=0):
     deployments = {record.offset: record for record in (await records_of(cluster, "deployments"))[0]}
     states, replies, events, decisions = {}, {}, {}, {}
     for number, records in enumerate(await records_of(cluster, "events")):
-        fold, answered = fold_partition(cluster, number, records, deployments)
+        students, ledger, answered = fold_partition(cluster, number, records, deployments)
         replies |= answered
-        states |= {state_key(key): _as_stored(student) for key, student in fold.students.items()}
-        for event in fold.records.events:
+        states |= {state_key(key): _as_stored(student) for key, student in students.items()}
+        for event in ledger.events:
             events.setdefault((event["student"], event["id"]), event.get("seq"))
-        vectors = np.frombuffer(fold.records.states, np.float32).reshape(-1, len(NAMES))
-        for decision, vector in zip(fold.records.decisions, vectors, strict=True):
+        vectors = np.frombuffer(ledger.states, np.float32).reshape(-1, len(NAMES))
+        for decision, vector in zip(ledger.decisions, vectors, strict=True):
             decisions[decision.student, decision.id] = (
                 decision.action,
                 decision.model_version,
@@ -87,7 +95,7 @@ async def audit(site, sent, invalid=0):
     stored = {
         r.key: r.value for records in await records_of(cluster, "checkpoints") for r in records if r.key[:1] != b"@"
     }
-    assert {key: msgpack.decode(value, type=Student) for key, value in stored.items()} == states
+    assert {key: decode_state(value) for key, value in stored.items()} == states
     copies = [record.value for records in await records_of(cluster, "decisions") for record in records]
     assert set(copies) == set(replies.values())
     assert Counter(site.sql("SELECT student, id, seq FROM events")) == {(*key, seq): 1 for key, seq in events.items()}
@@ -108,4 +116,4 @@ async def audit(site, sent, invalid=0):
 
 
 def _as_stored(student):
-    return msgpack.decode(msgpack.encode(student), type=Student)
+    return decode_state(encode_state(student))

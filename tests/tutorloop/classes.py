@@ -5,7 +5,7 @@ import json
 import tomlkit
 from typer.testing import CliRunner
 
-from benchmarks.semesters import store
+from benchmarks.simulated import store_ledger
 from features.warehouse import Warehouse
 from tutorloop.cli import app
 from tutorloop.simulation.cohort import Cohort
@@ -20,7 +20,7 @@ def save_study(home, name="demo", **changes):
 
 def teach_and_store(home, teacher, students, **cohort):
     taught = teach(Cohort(students, study=teacher.deployment.study, **cohort), teacher.send)
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     return taught
 
 

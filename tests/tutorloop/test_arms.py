@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.simulated import recording_teacher, store_ledger
 from features.catalogue import NAMES
 from features.contract.events import ACTIONS
 from features.contract.messages import MESSAGES
 from features.contract.study import read_study
+from features.warehouse import Warehouse
 from features.warehouse.home import Home
 from registry.policy import Dense, Head, LevelPolicy, Network, Policy
-from registry.teacher import Teacher
 from tests.registry.policies import unit_scaler
-from tests.tutorloop.classes import rows, run_json, save_study, store, teach_and_store
+from tests.tutorloop.classes import rows, run_json, save_study, teach_and_store
 from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.curriculum import EXERCISES, simulated_study
 from tutorloop.simulation.drivers import teach
@@ -35,14 +36,14 @@ def keen_policy(study):
 def taught_example(folder, name, students=45):
     home = Home(folder)
     study = home.resolve(str(EXAMPLES / f"{name}.toml"))
-    teach_and_store(home, Teacher(study, {"1": keen_policy(study)}), students)
+    teach_and_store(home, recording_teacher(study, {"1": keen_policy(study)}), students)
     return home
 
 
 def test_every_feature_varies_and_none_copies_another():
-    teacher = Teacher(simulated_study())
+    teacher = recording_teacher(simulated_study())
     teach(Cohort(100), teacher.send)
-    states = np.frombuffer(teacher.fold.records.states, np.float32).reshape(-1, len(NAMES)).T
+    states = np.frombuffer(teacher.ledger.states, np.float32).reshape(-1, len(NAMES)).T
     assert [name for name, column in zip(NAMES, states, strict=True) if not np.nanstd(column) > 0] == []
     twins = defaultdict(list)
     for name, column in zip(NAMES, states, strict=True):
@@ -94,14 +95,14 @@ def test_jus_study_acts_well_or_badly_only_at_critical_moments(tmp_path):
 
 def test_the_report_says_when_a_pinned_version_never_served(tmp_path):
     home = Home(tmp_path)
-    teach_and_store(home, Teacher(home.resolve(str(EXAMPLES / "ausin-f18.toml"))), 8)
+    teach_and_store(home, recording_teacher(home.resolve(str(EXAMPLES / "ausin-f18.toml"))), 8)
     assert "taught without one" in run_json(home, "report", "--study", "ausin-f18")["warnings"][0]
 
 
 def test_the_tutor_overrides_a_choosing_student_only_at_critical_moments(tmp_path):
     home = Home(tmp_path)
     study = save_study(home, arms={"shared": {"policy": "student_choice_critical"}})
-    teach_and_store(home, Teacher(study, {"champion": keen_policy(study)}), 20)
+    teach_and_store(home, recording_teacher(study, {"champion": keen_policy(study)}), 20)
     found = rows(home, "SELECT DISTINCT critical, chosen_by FROM decisions WHERE len(allowed) > 1 ORDER BY 1")
     assert found == [(False, "student"), (True, "policy")]
 
@@ -109,12 +110,12 @@ def test_the_tutor_overrides_a_choosing_student_only_at_critical_moments(tmp_pat
 @pytest.mark.parametrize("withdrawn", [False, True])
 def test_a_student_without_consent_appears_nowhere_in_the_report(tmp_path, withdrawn):
     home = Home(tmp_path)
-    teacher = Teacher(save_study(home, arms={"a": {"policy": "random"}, "b": {"policy": "expert"}}))
+    teacher = recording_teacher(save_study(home, arms={"a": {"policy": "random"}, "b": {"policy": "expert"}}))
     refusal = [{"id": "no", "student": "s1-0000", "time": 0, "type": "enrol", "consent": False}]
     teacher.send([] if withdrawn else refusal)
     teach(Cohort(12, study=teacher.deployment.study), teacher.send)
     teacher.send(refusal if withdrawn else [])
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     report = run_json(home, "report", "--study", "demo")
     assert sum(row["assigned"] for row in report["flow"]) == 11
     assert "consent" not in str(report)

@@ -7,12 +7,13 @@ from random import Random
 import openpyxl
 import pytest
 
+from benchmarks.simulated import recording_teacher, store_ledger
 from features.contract.errors import UserError
 from features.contract.study import Study
 from features.logs.readers.source import Options
+from features.warehouse import Warehouse
 from features.warehouse.home import Home
-from registry.teacher import Teacher
-from tests.tutorloop.classes import rows, run, run_json, save_study, store, teach_and_store
+from tests.tutorloop.classes import rows, run, run_json, save_study, teach_and_store
 from tutorloop.design.assignment import assign, enrolment_events
 from tutorloop.design.blocks import draw_blocks
 from tutorloop.design.roster import Entry, read_roster
@@ -30,7 +31,7 @@ def enrol(home, teacher, entries):
     study = teacher.deployment.study
     drawn = assign(home, study, entries)
     teacher.send(enrolment_events(study, drawn, datetime.now(UTC)))
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     return {row.entry.student: row.place and row.place.arm for row in drawn}
 
 
@@ -54,7 +55,7 @@ def test_a_lone_late_student_gets_each_arm_by_its_share():
 
 def test_arms_survive_edits_and_later_exclusions_are_counted(tmp_path):
     home = Home(tmp_path)
-    teacher = Teacher(save_study(home, arms=ARMS))
+    teacher = recording_teacher(save_study(home, arms=ARMS))
     first = enrol(home, teacher, [entry(n) for n in range(30)])
     edited = [entry(0, excluded="worked in a group"), *(entry(n, pretest=(1 - n / 100, None)) for n in range(1, 35))]
     second = enrol(home, teacher, edited[::-1])
@@ -71,7 +72,7 @@ def test_arms_survive_edits_and_later_exclusions_are_counted(tmp_path):
 
 def test_a_class_shares_one_arm_also_with_whoever_joins_it_later(tmp_path):
     home = Home(tmp_path)
-    teacher = Teacher(save_study(home, arms={"a": {}, "b": {}}, assign_by="class"))
+    teacher = recording_teacher(save_study(home, arms={"a": {}, "b": {}}, assign_by="class"))
     arms = enrol(home, teacher, [entry(n) for n in range(0, 80, 2)])
     assert sorted(Counter(arms.values()).values()) == [20, 20]
     enrol(home, teacher, [entry(n) for n in range(1, 80, 2)])
@@ -82,7 +83,7 @@ def test_a_class_shares_one_arm_also_with_whoever_joins_it_later(tmp_path):
 
 def test_consent_can_come_late_and_an_address_is_known_by_its_pseudonym(tmp_path):
     home = Home(tmp_path)
-    teacher = Teacher(save_study(home, arms=ARMS))
+    teacher = recording_teacher(save_study(home, arms=ARMS))
     header = "student,pretest,consent\n"
     assert enrol(home, teacher, roster_of(tmp_path, header + "Ann@x.edu,3,")) == {"ann@x.edu": None}
     assert rows(home, "SELECT consent, pretest FROM episodes") == [(False, None)]

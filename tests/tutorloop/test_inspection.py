@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.simulated import recording_teacher, store_ledger
 from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.contract.events import validate
@@ -18,10 +19,9 @@ from features.warehouse import Warehouse
 from features.warehouse.home import Home
 from registry.profile import PROFILE_FILE, Spread, write_profile
 from registry.store import Registry, Run
-from registry.teacher import Teacher
 from tests.registry.policies import constant_policy, random_policy
 from tests.site import until
-from tests.tutorloop.classes import rows, run, run_json, save_study, store, teach_and_store
+from tests.tutorloop.classes import rows, run, run_json, save_study, teach_and_store
 from tutorloop.console.models import shift
 from tutorloop.console.server import run_console
 from tutorloop.settings import Settings
@@ -45,11 +45,11 @@ def home(tmp_path_factory):
     registry.register(
         "demo", constant_policy(NAMES, {"problem": {"WE": 0, "PS": 2, "FWE": 1}}, skill_slots=study.slots)
     )
-    teacher = Teacher(study, {"champion": champion})
+    teacher = recording_teacher(study, {"champion": champion})
     teach_and_store(home, teacher, 30)
     refusal = ask("private", "e", type="enrol", consent=False)
     teacher.send([ask(HOSTILE, "twice", problem=HOSTILE), ask("b", "twice"), refusal, ask("private", "hidden")])
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     with Warehouse(home).batch() as batch:
         batch.add("rejects", pl.DataFrame({"time": [datetime.now(UTC)], "reason": [f"correct: {HOSTILE}"]}))
     return home
@@ -89,11 +89,10 @@ def test_explain_refuses(home, arguments, message):
 
 
 def test_explain_notices_a_state_that_the_events_do_not_give(home):
-    teacher = Teacher(save_study(home, "tampered"))
-    teacher.fold.apply(validate(ask("a", "lost", study="tampered", type="hint")))
-    teacher.fold.take_records()
+    teacher = recording_teacher(save_study(home, "tampered"))
+    teacher.fold.apply([validate(ask("a", "lost", study="tampered", type="hint"))])
     teacher.send([ask("a", "after-loss")])
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     found = run_json(home, "explain", "after-loss", exit_code=1)
     assert {"feature": "hints", "served": 1, "rebuilt": 0} in found["differences"]
 
@@ -168,9 +167,9 @@ def test_the_console_leads_from_the_class_to_one_decision(open_console, home):
 
 def test_a_long_list_of_students_comes_in_pages_and_can_be_searched_by_address(open_console, tmp_path):
     home = Home(tmp_path)
-    teacher = Teacher(home.study("default"))
+    teacher = recording_teacher(home.study("default"))
     teacher.send([ask(f"s{n}@x.edu", "1") for n in range(60)])
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     page = open_console(home)
     follow(page, "Students")
     assert "51 to 60 of 60" in follow(page, "Next")
@@ -184,9 +183,9 @@ def test_an_empty_console_says_what_to_do_and_then_updates_by_itself(open_consol
     page = open_console(home)
     for tab in ("Students", "Versions", "Critical", "Features", "Live"):
         assert "tutorloop " in follow(page, tab)
-    teacher = Teacher(home.study("default"))
+    teacher = recording_teacher(home.study("default"))
     teacher.send([ask("a", "1")])
-    store(home, teacher)
+    store_ledger(Warehouse(home), teacher)
     expect(page.get_by_text("Action mix by arm")).to_be_visible(timeout=60_000)
 
 

@@ -46,7 +46,10 @@ def read_roster(path: Path, options: Options) -> tuple[list[Entry], Report]:
     if absent := [theirs for ours, theirs in options.columns.items() if not table.header.has(ours)]:
         raise UserError(f"{path}: --map names the column {absent[0]!r}, and there is none")
     class_id = table.header.first_of(*_CLASS)
-    consent, excluded = _vital_column(table, _CONSENT, "consent"), _vital_column(table, _EXCLUDED, "exclu")
+    consent, excluded = (
+        _unmistakable_column(table, _CONSENT, "consent"),
+        _unmistakable_column(table, _EXCLUDED, "exclu"),
+    )
     for column, consequence in ((consent, "no consent is recorded or changed"), ("pretest", "it gives no strata")):
         if not table.header.has(column):
             report.note(f"the roster has no {column} column, so {consequence}")
@@ -73,7 +76,7 @@ def read_roster(path: Path, options: Options) -> tuple[list[Entry], Report]:
     return entries, report
 
 
-def _vital_column(table: Table, names: tuple[str, ...], stem: str) -> str:
+def _unmistakable_column(table: Table, names: tuple[str, ...], stem: str) -> str:
     """A near miss must not pass for an absent column, nor be guessed at: `consent withdrawn` means the opposite."""
     name = table.header.first_of(*names)
     similar = [found for found in table.header.names if stem in key(found)]

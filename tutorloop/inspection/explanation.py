@@ -9,10 +9,9 @@ import numpy as np
 from features.catalogue import FEATURES, NAMES
 from features.contract.errors import UserError
 from features.contract.events import ACTIONS
-from features.contract.study import Arm
 from registry.policy import Mode, Policy, q_gap
 from registry.serving.attribution import Situation, lead_and_effects
-from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel, mismatch
+from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel, arm_named, mismatch, mode_and_exploration
 from registry.store import Registry
 from tutorloop.inspection.rebuild import Rebuilt
 from tutorloop.rows import Record
@@ -124,9 +123,8 @@ def _opinion(rebuilt: Rebuilt, served: ServedModel) -> Opinion:
     allowed = np.isin(actions, decision["allowed"] or actions)
     window = rebuilt.window[:, [NAMES.index(name) for name in policy.features]]
     at = Situation(decision["level"], actions, window, rebuilt.depth, allowed, decision["problem"])
-    arm = study.arms.get(decision["arm"], Arm())
-    mode = "critical_optimal" if arm.policy == "student_choice_critical" else arm.mode
-    q, chances, critical = at.ask(policy, mode, study.serving.exploration)
+    mode, exploration = mode_and_exploration(study, arm_named(study, decision["arm"]))
+    q, chances, critical = at.ask(policy, mode, exploration)
     known: dict[str, float] = {
         action: float(value)
         for action, value, ok in zip(actions, q, allowed, strict=True)

@@ -11,6 +11,7 @@ from features.contract.errors import UserError
 from features.contract.identity import pseudonym
 from features.contract.study import Study
 from features.fold import Fold
+from features.records import Records
 from features.warehouse.home import Home
 from registry.policy import WINDOW, Floats
 from tutorloop.rows import Record, records
@@ -65,16 +66,16 @@ def rebuild(connection: DuckDBPyConnection, home: Home, decision: Record) -> Reb
         raise UserError(f"decision {decision['id']} came from a decision table, so it has no events to rebuild from")
     study = home.study(decision["study"])
     changes = _study_changes(connection, study.name) if who["live"] else []
-    fold = Fold(lambda name: study)
+    fold, folded = Fold(lambda name: study), Records()
     for event in events:
         if changes:
             at = bisect_right(changes, event["received"], lo=1, key=lambda change: change["since"])
             if changes[at - 1]["study"] is not study:
                 study = changes[at - 1]["study"]
-                fold.curriculum.cache_clear()
-        fold.apply({key: value for key, value in event.items() if value is not None})
-    states = np.frombuffer(fold.records.states, np.float32).reshape(-1, len(NAMES))
-    rows = states[[made.level == decision["level"] for made in fold.records.decisions]][-WINDOW:]
+                fold.reload_studies()
+        folded.extend(fold.apply([{key: value for key, value in event.items() if value is not None}]).records)
+    states = np.frombuffer(folded.states, np.float32).reshape(-1, len(NAMES))
+    rows = states[[made.level == decision["level"] for made in folded.decisions]][-WINDOW:]
     return Rebuilt(decision, study, len(events), np.pad(rows, ((WINDOW - len(rows), 0), (0, 0))), len(rows))
 
 

@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from features.contract.errors import UserError
 from features.contract.study import Study
-from features.state import MAX_WORKING_GAP_S, SESSION_GAP_S
+from features.timing import MAX_WORKING_GAP_S, SESSION_GAP_S
 from tutorloop.rows import Record, records
 
 NO_ARM = "(no arm)"

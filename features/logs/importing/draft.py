@@ -13,7 +13,7 @@ import polars as pl
 
 from features.catalogue import NAMES
 from features.contract.events import LEVEL_OF, EventDict
-from features.fold import Key
+from features.contract.identity import Key
 from features.logs.importing.history import IMPORTED_WORK
 from features.logs.importing.summary import ANSWERS, Summary
 from features.logs.readers.formats import Source

@@ -11,8 +11,8 @@ from features.fold import Fold
 from features.logs.importing.draft import Draft
 from features.logs.importing.summary import FORGOTTEN
 from features.logs.readers.formats import Source
-from features.resends import empty_window
-from features.state import Student
+from features.resends import no_recent_ids
+from features.state import StudentState
 from features.warehouse.home import Home
 from features.warehouse.pseudonyms import Pseudonymiser
 
@@ -45,9 +45,9 @@ class GradebookImport:
                     UNION ALL SELECT student, arm, NULL, NULL FROM events WHERE study = ? AND type = 'enrol'"""
         self._standing = set(connection.execute(latest, [study, study]).fetchall())
         self._graded: set[str] = set()
-        self._fold = Fold(
-            home.study, first_seen=lambda key: Student(window=empty_window(self._last_seq.get(key[1], 0)))
-        )
+        self._fold = Fold(home.study)
+        for student, seq in self._last_seq.items():
+            self._fold.students[study, student] = StudentState(recent_ids=no_recent_ids(counted=seq))
 
     def add(self, source: Source) -> None:
         summary = self._draft.summary
@@ -58,12 +58,10 @@ class GradebookImport:
         for event in events:
             self._graded.add(event["student"])
             summary.students.add((self._study, event["student"]))
-            if self._stands(event):
-                summary.known += 1
-            else:
-                self._fold.apply(event)
+        new = [event for event in events if not self._stands(event)]
+        summary.known += len(events) - len(new)
         summary.unscored = sorted(self._working - self._graded)
-        self._draft.add_records(self._fold.take_records())
+        self._draft.add_records(self._fold.apply(new).records)
 
     def _alias(self, event: EventDict) -> str:
         return self._pseudonymiser.alias(event["student"])

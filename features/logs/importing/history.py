@@ -8,7 +8,7 @@ from itertools import groupby
 from duckdb import DuckDBPyConnection
 
 from features.contract.events import CONTRACT, EventDict
-from features.fold import Key
+from features.contract.identity import Key
 from features.warehouse.views import among
 
 IMPORTED_WORK = "source <> 'live' AND type NOT IN ('score', 'enrol')"

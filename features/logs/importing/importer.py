@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from filelock import FileLock
 
 from features.contract.errors import UserError
-from features.fold import Key
+from features.contract.identity import Key
 from features.logs.importing.draft import Draft, open_draft
 from features.logs.importing.gradebook import GradebookImport
 from features.logs.importing.history import History

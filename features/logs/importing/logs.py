@@ -1,19 +1,19 @@
 """Folds a log's events into features, going on from what the warehouse has of each student."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import groupby, islice
 from operator import itemgetter
 
-from features.contract.events import EventDict, InvalidEvent
-from features.fold import Fold, Key
+from features.contract.events import ADMINISTRATIVE, EventDict
+from features.contract.identity import Key
+from features.fold import Fold
 from features.logs.importing.draft import Draft
 from features.logs.importing.history import History, Ids
 from features.logs.importing.spill import SpilledStates
 from features.logs.importing.summary import FORGOTTEN
 from features.logs.readers.sequence import NO_CLOCK, START_BEFORE
-from features.records import Records
 from features.warehouse.home import Home
 from features.warehouse.pseudonyms import Pseudonymiser
 
@@ -21,7 +21,7 @@ CHUNK_EVENTS = 50_000
 """Each chunk with stored students costs a query."""
 NEW_CHUNK_EVENTS = 1_000
 """Few enough to stay in the processor's cache."""
-QUIET_EVENTS = 400_000
+SPILL_EVERY_EVENTS = 400_000
 _CLOCKLESS_UNTIL = NO_CLOCK + timedelta(days=3650)
 _who = itemgetter("study", "student")
 
@@ -30,7 +30,9 @@ class LogImport:
     def __init__(self, home: Home, history: History, draft: Draft, *, replacing: bool) -> None:
         self._fold, self._pseudonymiser = Fold(home.study), Pseudonymiser(home)
         self._history, self._draft, self._summary, self._replacing = history, draft, draft.summary, replacing
-        self._resting, self._since_rest = SpilledStates(), 0
+        self._spilled, self._since_spill = SpilledStates(), 0
+        self._active: set[Key] = set()
+        """Students who have changed since the last spill."""
         self._ids: dict[Key, Ids] = {}
         self._resumed: set[Key] = set()
         self.withdrawn: set[Key] = set()
@@ -44,9 +46,8 @@ class LogImport:
                 for _, stored in self._history.events(returning):
                     self._resume(stored)
                 self._resumed |= returning
-            self._apply(new)
+            self._add(new)
             self.withdrawn.update(_who(event) for event in new if event["type"] == "forget")
-            self._store()
 
     def add_students(self, events: Iterator[EventDict]) -> None:
         """Events that come student by student, in order of time. They may predate what is stored."""
@@ -55,27 +56,18 @@ class LogImport:
             news = {key: new for key, log in logs.items() if (new := self._new(log))}
             self._resumed |= news.keys() & self._history.students
             for key, stored in self._history.events(set(news)):
-                self._apply(self._join(key, stored, logs[key], news.pop(key)))
-            for new in news.values():
-                self._apply(new)
-            self._store()
+                news[key] = self._join(key, stored, logs[key], news[key])
+            self._add([event for new in news.values() for event in new])
 
     def close(self) -> None:
-        self._resting.close()
-
-    def _store(self) -> None:
-        self._draft.add_records(records := self._fold.take_records())
-        self._since_rest += len(records.events)
-        if self._since_rest >= QUIET_EVENTS:
-            self._resting.put_away(self._fold)
-            self._since_rest = 0
+        self._spilled.close()
 
     def _admit(self, chunk: list[EventDict]) -> list[EventDict]:
         """The events under their students' stored ids, less those of students who withdrew."""
         admitted = self._pseudonymiser.pseudonymise(chunk)
         self._summary.report.skip(FORGOTTEN, count=len(chunk) - len(admitted))
         students = set(map(_who, admitted))
-        self._resting.wake(self._fold, students)
+        self._spilled.load(self._fold.students, students)
         arrivals = students - self._summary.students
         self._summary.students |= arrivals
         self._ids |= self._history.ids(arrivals)
@@ -97,7 +89,7 @@ class LogImport:
 
     def _join(self, key: Key, stored: list[EventDict], log: list[EventDict], new: list[EventDict]) -> list[EventDict]:
         """The events to add for a returning student. Where some predate the stored ones, all are folded afresh."""
-        work = [event for event in stored if event["type"] not in ("score", "enrol")]
+        work = [event for event in stored if event["type"] not in ADMINISTRATIVE]
         latest = max((event["time"] for event in work), default=NO_CLOCK)
         if new[0]["time"] < _CLOCKLESS_UNTIL:
             _move_clock(log, new, to=latest)
@@ -112,23 +104,29 @@ class LogImport:
 
     def _resume(self, stored: list[EventDict]) -> None:
         """Bring the student's state to where the stored events left it, and record nothing."""
-        pending, self._fold.records = self._fold.records, Records()
-        for event in stored:
-            self._fold.apply(event)
-        self._fold.records = pending
+        self._active.update(self._fold.apply(stored).changed)
 
-    def _apply(self, events: Iterable[EventDict]) -> None:
-        fold, report = self._fold, self._summary.report
-        apply, kept, offered = fold.apply, len(fold.records.events), 0
-        for event in events:
-            if event["type"] == "shown" and self._goes_on(event):
-                continue
-            try:
-                apply(event)
-                offered += 1
-            except InvalidEvent as error:
-                report.reject(str(error), f"event {event['id']}")
-        report.skip("repeats an event's id", count=offered - (len(fold.records.events) - kept))
+    def _add(self, events: list[EventDict]) -> None:
+        report, offered = self._summary.report, 0
+
+        def offer() -> Iterator[EventDict]:
+            """One at a time, since whether a start counts depends on the events before it."""
+            nonlocal offered
+            for event in events:
+                if event["type"] != "shown" or not self._goes_on(event):
+                    offered += 1
+                    yield event
+
+        folded = self._fold.apply(offer())
+        for refused in folded.refused:
+            report.reject(refused.reason, f"event {refused.event['id']}")
+        report.skip("repeats an event's id", count=offered - len(folded.refused) - len(folded.records.events))
+        self._draft.add_records(folded.records)
+        self._active.update(folded.changed)
+        self._since_spill += len(folded.records.events)
+        if self._since_spill >= SPILL_EVERY_EVENTS:
+            self._spilled.spill(self._fold.students, keep=self._active)
+            self._active, self._since_spill = set(), 0
 
     def _goes_on(self, shown: EventDict) -> bool:
         """Whether an implied start names the problem that the student is already in."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from features.fold import Key
+from features.contract.identity import Key
 from features.logs.readers.source import Report
 
 MAX_LISTED, LISTED_FEATURES = 40, 12

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from features.contract.errors import UserError
-from features.contract.events import MAX_EVENT_BYTES, EventDict, InvalidEvent, parse
-from features.contract.identity import spell
-from features.logs.readers.sequence import WORK, implied_start
+from features.contract.events import MAX_EVENT_BYTES, WORK, EventDict, InvalidEvent, parse
+from features.contract.identity import student_key
+from features.logs.readers.sequence import implied_start
 from features.logs.readers.source import Options, Report, open_bytes
 
 _DECISION = re.compile(rb'"(?:shown|decision_request)"')
@@ -63,7 +63,7 @@ def _with_starts(events: Iterator[EventDict]) -> Iterator[EventDict]:
     problems: dict[tuple[str, str], str | None] = {}
     for event in events:
         kind, problem = event["type"], event.get("problem")
-        student = (event["study"], spell(event["student"]))
+        student = student_key(event)
         if kind == "problem_start":
             facts: EventDict = {name: event.get(name) for name in _FACTS}
             yield implied_start(event, **facts, id=f"start:{event['id']}"[:500])

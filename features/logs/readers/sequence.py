@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import msgpack
 
 from features.contract.errors import UserError
-from features.contract.events import ACTIONS, LEVEL_OF, EventDict, validate
+from features.contract.events import ACTIONS, LEVEL_OF, WORK, EventDict, validate
 from features.contract.identity import spell
 from features.logs.readers.source import Options, Report, digest
 from features.logs.readers.table import Row
@@ -22,7 +22,6 @@ NO_CLOCK = datetime(1970, 1, 1, tzinfo=UTC)
 """Where each student's time starts in a log that has no timestamps."""
 START_BEFORE = "start-before:"
 """Begins the id of a start that was inferred from a change of problem; the rest is the next event's id."""
-WORK = ("attempt", "hint", "tell")
 ACTION_NAMED = {key(action): action for action in LEVEL_OF}
 MAX_NAME_CHARS = 500
 MAX_DURATION_S = 86_400

@@ -5,12 +5,11 @@ import signal
 import numpy as np
 import pytest
 import torch
-from msgspec import msgpack
 
-from benchmarks.simulated import simulated_corpus, store_class
-from features.state import Student
+from benchmarks.simulated import simulated_corpus, store_class, store_records
+from features.records import Records
+from features.state import decode_state, encode_state
 from features.warehouse import Warehouse
-from features.warehouse.frames import frames
 from features.warehouse.home import Home
 from registry.policy import Policy
 from registry.store import Registry
@@ -37,20 +36,17 @@ def teach_with_restarts(policy, study, folder):
     """Each round of requests meets a new Teacher, which has only the stored bytes of the model and of each state."""
     warehouse, stored, blob = Warehouse(Home(folder)), {}, policy.to_bytes()
     store_class(warehouse, Cohort(0, study=study))
-    records = Teacher(study).fold.records
+    records = Records()
 
     def send(events):
-        teacher = Teacher(study, {"champion": Policy.from_bytes(blob)})
-        teacher.fold.students = {key: msgpack.decode(state, type=Student) for key, state in stored.items()}
-        teacher.fold.records = records
+        teacher = Teacher(study, {"champion": Policy.from_bytes(blob)}, ledger=records)
+        teacher.fold.students = {key: decode_state(state) for key, state in stored.items()}
         replies = teacher.send(events)
-        stored.update({key: msgpack.encode(state) for key, state in teacher.fold.changed.items()})
+        stored.update({key: encode_state(state) for key, state in teacher.fold.students.items()})
         return replies
 
     teach(Cohort(6, seed=2, dropout=0, study=study), send)
-    with warehouse.batch() as batch:
-        for table, frame in frames(records.packed(), "live").items():
-            batch.add(table, frame)
+    store_records(warehouse, records)
     return warehouse
 
 

@@ -1,0 +1,77 @@
+"""Answers a fold's requests: the tutor's replies, and the decisions for the ledger."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct, json
+
+from features.contract.events import ACTIONS
+from features.contract.identity import Key
+from features.fold import Request, Retry
+from features.records import Decision, Records
+from features.resends import STORED_REPLIES, store_reply, stored_reply
+from registry.serving.decide import decide
+from registry.serving.deployment import Deployment
+
+_encode = json.Encoder().encode
+
+
+class Reply(Struct, gc=False):
+    """The part of a decision that the tutor gets."""
+
+    id: str
+    study: str
+    student: str
+    level: str
+    action: str | None
+    """Null where the student is to choose among `allowed`."""
+    allowed: Sequence[str] | None
+    probability: float | None
+    critical: bool | None
+    arm: str | None
+    model_version: int | None
+    message: str | None
+
+
+def answer(
+    requests: Sequence[Request], retries: Sequence[Retry], deployment_of: Callable[[str], Deployment]
+) -> tuple[list[tuple[str, bytes]], Records]:
+    """Each student and their reply as JSON, the retries' last; and the records of the new decisions."""
+    replies, records = [], Records()
+    for request, decision in zip(requests, decide(requests, deployment_of), strict=True):
+        store_reply(request.replies, reply := _reply(decision))
+        replies.append((decision.student, reply))
+        if request.recorded:
+            records.add_decision(decision, request.window[-1])
+    return replies + [(retry.key[1], again) for retry in retries if (again := _repeat(retry))], records
+
+
+def refusal(key: Key, request: str, reason: str) -> bytes:
+    """The reply to a request that cannot be decided."""
+    return _encode({"id": request, "study": key[0], "student": key[1], "error": reason})
+
+
+def _repeat(retry: Retry) -> bytes | None:
+    """The stored reply. One that is no longer stored gets no other: the same id never has two answers."""
+    if stored := stored_reply(retry.replies, retry.id):
+        return stored
+    if len(retry.replies) < STORED_REPLIES:
+        return refusal(retry.key, retry.id, "id: another event of this student has it; give each event its own")
+    return None
+
+
+def _reply(decision: Decision) -> bytes:
+    action, probabilities = decision.action, decision.probabilities
+    reply = Reply(
+        id=decision.id,
+        study=decision.study,
+        student=decision.student,
+        level=decision.level,
+        action=action,
+        allowed=decision.allowed,
+        probability=probabilities[ACTIONS[decision.level].index(action)] if action and probabilities else None,
+        critical=decision.critical,
+        arm=decision.arm,
+        model_version=decision.model_version,
+        message=decision.message,
+    )
+    return _encode(reply)
