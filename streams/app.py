@@ -1,46 +1,29 @@
-"""The Faust worker.
+"""The Faust app and its agents: `tutorloop worker` runs this.
 
-Faust runs the lifecycle, the agent and the timers. Its own tables and consumer lose and repeat events across
-crashes, so the agent is fed whole fetches by an aiokafka consumer, and `checkpoints` keeps state and position.
-On anything unexpected the process exits without a checkpoint, and the partitions' next owner replays.
+Faust runs the lifecycle, the agents and the timer. Its own tables and consumer lose and repeat events across crashes,
+so whole fetches come from an aiokafka consumer, and `worker/checkpoints.py` keeps state and position. On anything
+unexpected the process exits without a checkpoint, and the partitions' next owner replays.
 """
 
 import asyncio
 import gc
 import logging
-from collections.abc import AsyncIterable, Callable, Collection
-from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterable, Callable
+from typing import Any
 
 import faust
-from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
-from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka import TopicPartition
 from faust.app.base import BootStrategy
 
-from features.contract.errors import UserError
 from streams import metrics
-from streams.control.deployments import Deployments, pointer
-from streams.kafka import clients
+from streams.control.deployments import Deployments
+from streams.kafka.clients import producer
 from streams.kafka.decoded_records import skip_record_copies
 from streams.kafka.outbox import Outbox
 from streams.kafka.topics import Cluster
 from streams.service import fatal_errors, fatal_task
-from streams.worker.checkpoints import Checkpoints
-from streams.worker.ownership import PartitionOwner
+from streams.worker.membership import Fetch, Membership
 from streams.worker.partition import Output
-
-SESSION_MS = 6000
-"""The outage after a crash. It is the least that brokers allow by default."""
-FETCH_RECORDS = 500
-"""Few enough that the events, and the students whom they move, stay in the processor's cache."""
-log = logging.getLogger(__name__)
-
-
-class Fetch(NamedTuple):
-    generation: int
-    records: dict[TopicPartition, list[ConsumerRecord]]
 
 
 class _App(faust.App):
@@ -50,147 +33,70 @@ class _App(faust.App):
         """Faust would make folders for its tables in the working directory."""
 
 
-class Worker(ConsumerRebalanceListener):
+def create_app(
+    cluster: Cluster, membership: Membership, deployments: Deployments, outbox: Outbox
+) -> tuple[faust.App, Any]:
+    """The app, and the channel on which its agent takes fetches."""
+    app = _App(cluster.kafka.topic("workers"), web_enabled=False, loop=asyncio.get_running_loop())
+    app.boot_strategy = BootStrategy(app, enable_kafka=False, enable_web=False, enable_sensors=False)
+    channel = app.channel(maxsize=1)
+    events, decisions = cluster.kafka.topic("events"), cluster.kafka.topic("decisions")
+
+    @app.agent(channel)
+    async def teach(fetches: AsyncIterable[Fetch]) -> None:
+        """Keep each student's state, and answer their requests."""
+        with fatal_errors():
+            async for fetch in fetches:
+                for where, records in fetch.records.items():
+                    pointed_to = await deployments.pointed_to(records)
+                    if partition := membership.partition(where, fetch):
+                        output = partition.process(records, pointed_to)
+                        publish(output, where.partition)
+                        metrics.count_fetch(len(records), len(output.replies), output.rejected)
+
+    def publish(output: Output, source: int) -> None:
+        if output.replies:
+            outbox.put(TopicPartition(decisions, source % cluster.layout.partitions), output.replies)
+        for home, forwards in output.forwards.items():
+            outbox.put(TopicPartition(events, home), forwards)
+
+    @app.timer(1.0)
+    async def announce() -> None:
+        """Tell lag tools how far the checkpoints have come."""
+        await membership.announce()
+
+    return app, channel
+
+
+class Worker:
+    """Runs the app on its Kafka clients."""
+
     def __init__(
         self, cluster: Cluster, *, accept_lost_events: bool = False, after_step: Callable[[int], None] = lambda _: None
     ) -> None:
-        self._cluster, self._accept_lost_events, self._after_step = cluster, accept_lost_events, after_step
-        self._events, self._decisions = cluster.kafka.topic("events"), cluster.kafka.topic("decisions")
-        self._consumer = clients.consumer(
-            cluster.kafka,
-            group_id=cluster.kafka.topic("workers"),
-            partition_assignment_strategy=[StickyPartitionAssignor],
-            session_timeout_ms=SESSION_MS,
-            heartbeat_interval_ms=500,
-            rebalance_timeout_ms=30_000,
-            metadata_max_age_ms=5_000,  # how soon added partitions are noticed
+        self._producer, self._deployments = producer(cluster.kafka), Deployments(cluster.kafka)
+        outbox = Outbox(self._producer)
+        self._membership = Membership(
+            cluster, self._deployments, outbox, accept_lost_events=accept_lost_events, after_step=after_step
         )
-        self._producer = clients.producer(cluster.kafka)
-        self._outbox = Outbox(self._producer)
-        self._deployments = Deployments(cluster.kafka)
-        self._owners: dict[TopicPartition, PartitionOwner] = {}
-        self._committing = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._fetched_to: dict[TopicPartition, int] = {}
-        self._announced: dict[TopicPartition, int] = {}
-        self._rebalancing = True
-        self._generation = 0
+        self._app, self._channel = create_app(cluster, self._membership, self._deployments, outbox)
 
     def ready(self) -> bool:
-        return not self._rebalancing and all(owner.partition for owner in self._owners.values())
+        return self._membership.ready()
 
     async def run(self, stop: asyncio.Event) -> None:
-        app = _App(self._cluster.kafka.topic("workers"), web_enabled=False, loop=asyncio.get_running_loop())
-        app.boot_strategy = BootStrategy(app, enable_kafka=False, enable_web=False, enable_sensors=False)
-        fetches = app.channel(maxsize=1)
-        app.agent(fetches, name="teach")(self._teach)
-        app.timer(1.0, name="announce")(partial(self._announce))
         skip_record_copies()
         gc.freeze()
         gc.set_threshold(100_000)  # events are many short-lived dicts, with no cycles to find
-        async with self._producer, self._deployments, self._consumer:
-            await app.start()
-            app.flow_control.resume()
-            self._consumer.subscribe([self._events], listener=self)
-            reading = fatal_task(self._read(fetches))
+        async with self._producer, self._deployments, self._membership.joined():
+            await self._app.start()
+            self._app.flow_control.resume()
+            feeding = fatal_task(self._feed())
             await stop.wait()
-            reading.cancel()
-            await app.stop()
-            await self.on_partitions_revoked(self._owners)
-            await self._announce()
-            await self.on_partitions_assigned(())
-            await asyncio.gather(*self._tasks)
+            feeding.cancel()
+            await self._app.stop()
 
-    async def _read(self, fetches: Any) -> None:
-        while True:
-            try:
-                fetched = await self._consumer.getmany(timeout_ms=1000, max_records=FETCH_RECORDS)
-            except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:
-                if not self._rebalancing:
-                    await self._meet_lost_events(error)
-                continue
-            # Until an assignment has been sought to the checkpoints, the consumer reads from the group's offsets.
-            if fetched and not self._rebalancing:
-                self._fetched_to |= {where: records[-1].offset + 1 for where, records in fetched.items()}
-                await fetches.put(Fetch(self._generation, fetched))
-                await asyncio.sleep(0)
-
-    async def _teach(self, fetches: AsyncIterable[Fetch]) -> None:
-        """The agent: decode, call the core, publish."""
-        with fatal_errors():
-            async for generation, fetched in fetches:
-                for where, records in fetched.items():
-                    offsets = [pointer(record) for record in records if record.headers]
-                    loaded = {offset: await self._deployments.at(offset) for offset in offsets if offset is not None}
-                    if generation == self._generation and (partition := self._owners[where].partition):
-                        output = partition.process(records, loaded)
-                        self._publish(where, output)
-                        metrics.count_fetch(len(records), len(output.replies), output.rejected)
-
-    def _publish(self, source: TopicPartition, output: Output) -> None:
-        if output.replies:
-            where = TopicPartition(self._decisions, source.partition % self._cluster.layout.partitions)
-            self._outbox.put(where, output.replies)
-        for home, forwards in output.forwards.items():
-            self._outbox.put(TopicPartition(self._events, home), forwards)
-
-    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        self._rebalancing = True
-        self._generation += 1  # fetches under way are dropped, and read again after the assignment
-        with fatal_errors():  # aiokafka would only log them
-            await asyncio.gather(*(owner.commit() for owner in self._owners.values()))
-
-    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        with fatal_errors():
-            for where in self._owners.keys() - set(assigned):
-                self._owners.pop(where).end()
-            for where in assigned:
-                if where not in self._owners:
-                    self._take_over(where)
-                self._seek(where)
-            self._rebalancing = False
-            log.info("serving partitions %s", sorted(where.partition for where in assigned))
-
-    def _take_over(self, where: TopicPartition) -> None:
-        owner = PartitionOwner(
-            Checkpoints(self._cluster, where.partition, self._after_step), self._outbox, self._committing
-        )
-        phase = where.partition / self._cluster.layout.partitions % 1
-        self._owners[where], task = owner, fatal_task(owner.run(self._deployments, partial(self._seek, where), phase))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def _seek(self, where: TopicPartition) -> None:
-        """Read a partition from its position, or not at all while it is being restored."""
-        if where in self._owners and where in self._consumer.assignment():
-            partition = self._owners[where].partition
-            self._fetched_to[where] = partition.position.offset if partition else 0
-            self._consumer.seek(where, self._fetched_to[where])
-            (self._consumer.resume if partition else self._consumer.pause)(where)
-
-    async def _meet_lost_events(self, error: KafkaError) -> None:
-        if not (self._accept_lost_events and isinstance(error, OffsetOutOfRangeError)):
-            raise UserError(
-                f"Kafka no longer holds events that were never processed ({error}), so states would be wrong. "
-                "To go on without them, run `tutorloop worker --accept-lost-events` once"
-            )
-        for where, first in (await self._consumer.beginning_offsets(list(error.args[0]))).items():
-            if partition := self._owners[where].partition:
-                log.error("partition %d skips from offset %d to %d", where.partition, partition.position.offset, first)
-                partition.position.offset = first
-                self._seek(where)
-
-    async def _announce(self) -> None:
-        """Copy the checkpoints' offsets to the consumer group. Only lag tools read them."""
-        assigned = self._consumer.assignment()
-        serving = {where: owner for where, owner in self._owners.items() if owner.partition and where in assigned}
-        offsets = {where: owner.committed for where, owner in serving.items()}
-        for where in serving:
-            if not self._rebalancing and offsets[where] == self._fetched_to[where]:
-                offsets[where] = await self._consumer.position(where)  # past a transactional tutor's markers
-        metrics.STUDENTS.set(sum(owner.partition.students for owner in serving.values() if owner.partition))
-        metrics.LAG.set(sum(max((self._consumer.highwater(w) or 0) - offset, 0) for w, offset in offsets.items()))
-        if offsets and offsets != self._announced:
-            with suppress(KafkaError):
-                await self._consumer.commit(offsets)
-                self._announced = offsets
+    async def _feed(self) -> None:
+        async for fetch in self._membership.fetches():
+            await self._channel.put(fetch)
+            await asyncio.sleep(0)

@@ -60,7 +60,7 @@ class Sink:
             try:
                 fetched = await reader.getmany(timeout_ms=200)
             except OffsetOutOfRangeError as error:
-                await self._meet_lost_events(reader, error)
+                await self._handle_lost_events(reader, error)
                 continue
             for where, records in fetched.items():
                 for record in records:
@@ -74,7 +74,7 @@ class Sink:
                 self._offsets[where] = await reader.position(where)  # past the transaction markers too
         return entries
 
-    async def _meet_lost_events(self, reader: AIOKafkaConsumer, error: OffsetOutOfRangeError) -> None:
+    async def _handle_lost_events(self, reader: AIOKafkaConsumer, error: OffsetOutOfRangeError) -> None:
         for where, first in (await reader.beginning_offsets(list(error.args[0]))).items():
             # Only a transaction marker follows the last entry that was stored.
             if not (self._accept_lost_events or first == self._offsets[where] + 1):

@@ -7,6 +7,7 @@ topic, says from which event on it serves. So a replay after a crash switches at
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from typing import Self
 
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
@@ -109,6 +110,11 @@ class Deployments:
 
     async def __aexit__(self, *error: object) -> None:
         await self._reader.stop()
+
+    async def pointed_to(self, records: Sequence[ConsumerRecord]) -> dict[int, Deployment | None]:
+        """The deployments that these records point to, by offset."""
+        offsets = [pointer(record) for record in records if record.headers]
+        return {offset: await self.at(offset) for offset in offsets if offset is not None}
 
     async def at(self, offset: int) -> Deployment | None:
         """None if there is no deployment there that this worker can serve."""

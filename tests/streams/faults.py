@@ -19,8 +19,8 @@ from tempfile import mkdtemp
 
 from features.catalogue import NAMES
 from registry.store import MLFLOW_DEFAULTS, Registry
-from streams.app import SESSION_MS
 from streams.kafka.topics import connect
+from streams.worker.membership import SESSION_MS
 from tests.registry.policies import random_policy
 from tests.site import Site, kafka_process, until
 from tests.streams.audit import audit
