@@ -48,8 +48,8 @@ def run(
 def judged(corpus: Corpus, looks: Sequence[int] = ()) -> tuple[Policy, Evidence]:
     """What `tutorloop train` would register, with no champion."""
     policy = fit(corpus).policy
-    trial = cross_fitted(policy, corpus, np.ones(len(corpus), bool), lambda part: fit(part).policy)
-    return policy, assess(corpus, trial, exploration=EXPLORATION, looks=looks)
+    holdout = cross_fitted(policy, corpus, np.ones(len(corpus), bool), lambda part: fit(part).policy)
+    return policy, assess(corpus, holdout, exploration=EXPLORATION, looks=looks)
 
 
 def tally(name: str, room: Room, students: int, corpora: int) -> dict[str, Any]:

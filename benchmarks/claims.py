@@ -55,7 +55,7 @@ def _induce(cohort: Cohort, iterations: int, jobs: int) -> tuple[dict[str, Polic
     }
     ju = fit(corpus, train_settings(common, {"recipe": "ju"})).policy
     policies = {name: result.policy for name, result in fits.items()} | {m: replace(ju, mode=m) for m in get_args(Mode)}
-    return policies, {name: result.report.curves["problem/q/ecr"][-1][1] for name, result in fits.items()}
+    return policies, {name: result.diagnostics.curves["problem/q/ecr"][-1][1] for name, result in fits.items()}
 
 
 def _gains(policies: dict[str, Policy], cohort: Cohort) -> dict[str, float]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from features.catalogue import NAMES
 from trainer.corpus import Corpus, Decisions
-from trainer.learner import Report, silent
+from trainer.learner import Diagnostics, silent
 from trainer.papers.tasks import make_tasks
 from trainer.settings import train_settings
 
@@ -19,13 +19,15 @@ CAUSES = 6
 def run(students: int = 1148, decisions: int = 400, method: str = "gp") -> dict[str, Any]:
     corpus, truth = _corpus(students, decisions)
     started, cpu = time.perf_counter(), time.process_time()
-    inferred = next(make_tasks(corpus, train_settings({"rewards": method}), silent, report := Report())).inferred
+    inferred = next(
+        make_tasks(corpus, train_settings({"rewards": method}), silent, diagnostics := Diagnostics())
+    ).inferred
     return {
         "seconds": time.perf_counter() - started,
         "cpu_seconds": time.process_time() - cpu,
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6),
         "correlation_with_true_rewards": float(np.corrcoef(inferred.reward, truth)[0, 1]),
-        **report.metrics,
+        **diagnostics.metrics,
     }
 
 

@@ -12,7 +12,6 @@ from features.warehouse.home import Home
 from registry.serving.deployment import CHAMPION
 from registry.store import Registry
 from registry.teacher import Teacher
-from trainer.evaluation import Judge
 from trainer.pipeline import train
 from tutorloop.design.study_file import create_study_file
 from tutorloop.simulation.cohort import Cohort
@@ -26,7 +25,7 @@ def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]
     registry, results, previous = Registry(f"sqlite:///{home.folder() / 'mlflow.db'}"), [], None
     for number in range(1, count + 1):
         study = home.study(create_study_file(home, f"semester-{number}", after=previous, simulated=True).stem)
-        serving = Judge(registry, study, home.key()).serving()
+        serving = registry.first_with(CHAMPION, study.lineage)
         policies = {CHAMPION: registry.policy(*serving)} if serving else {}
         taught = teach(replace(cohort, study=study), (teacher := recording_teacher(study, policies)).send)
         store_ledger(Warehouse(home), teacher)

@@ -55,7 +55,10 @@ def history(group: NDArray[Any]) -> tuple[Indices, Indices]:
 
 @dataclass(frozen=True, eq=False)
 class Scaler:
-    """Clips each feature to [low, high], then gives (x - center) * gain. A null becomes 0: the center."""
+    """Clips each feature to [low, high], then gives (x - center) * gain. A null becomes 0: the center.
+
+    `gain` is 1 / SD. Stored models hold each field under its name.
+    """
 
     low: Floats
     high: Floats

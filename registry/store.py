@@ -80,6 +80,11 @@ class Registry:
         model = self._model(name)
         return int(model.aliases[reference]) if model and reference in model.aliases else None
 
+    def first_with(self, reference: str, names: Sequence[str]) -> tuple[str, int] | None:
+        """The first of these models that has the alias or number, and that version of it."""
+        found = ((name, self.version_of(name, reference)) for name in names)
+        return next(((name, version) for name, version in found if version), None)
+
     def load(self, name: str, version: int) -> bytes:
         from registry.packaging import WEIGHTS
 
@@ -159,7 +164,7 @@ class Registry:
         if not past:
             raise RegistryError(
                 f"{name} has had no earlier {alias} to go back to; promote the version that you want,"
-                " or add --all to teach as before the first promotion"
+                " or roll all promotions back (--all), to teach as before the first"
             )
         self._move(name, alias, past)
         return past[-1]

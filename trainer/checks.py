@@ -6,11 +6,11 @@ from features.contract.errors import UserError
 from trainer.corpus import Corpus, Decisions
 
 
-def learnable_actions(level: Decisions) -> tuple[str, ...]:
+def learnable_actions(decisions: Decisions) -> tuple[str, ...]:
     """The actions that were ever shown, if there are two to compare and some decision was free to choose."""
-    shown = np.unique(level.action[level.action >= 0])
-    free = (level.allowed[:, shown].sum(1) > 1).any()
-    return tuple(level.actions[action] for action in shown) if free else ()
+    shown = np.unique(decisions.action[decisions.action >= 0])
+    free = (decisions.allowed[:, shown].sum(1) > 1).any()
+    return tuple(decisions.actions[action] for action in shown) if free else ()
 
 
 def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
@@ -25,13 +25,15 @@ def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
         )
     if np.ptp(corpus.outcome[taught]) == 0:
         raise UserError(f"every student has the outcome {corpus.outcome[taught][0]:g}; check the scores or the rewards")
-    levels = [level for level in corpus.take(taught).levels.values() if learnable_actions(level)]
-    if not levels:
+    learnable = [decisions for decisions in corpus.take(taught).levels.values() if learnable_actions(decisions)]
+    if not learnable:
         raise UserError(
             "one action only: the students never met two actions that were allowed together, so there is nothing to"
             " compare. Gather a class with a random choice between actions"
         )
-    varies = np.any([np.fmax.reduce(level.state) > np.fmin.reduce(level.state) for level in levels], axis=0)
+    varies = np.any(
+        [np.fmax.reduce(decisions.state) > np.fmin.reduce(decisions.state) for decisions in learnable], axis=0
+    )
     if not varies.any():
         raise UserError(
             "every feature is constant or null, so no state differs from another; check the feature columns"
@@ -42,4 +44,4 @@ def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
 
 
 def _episodes_with_shown_actions(corpus: Corpus) -> np.ndarray:
-    return np.concatenate([[], *(level.episode[level.action >= 0] for level in corpus.levels.values())])
+    return np.concatenate([[], *(decisions.episode[decisions.action >= 0] for decisions in corpus.levels.values())])

@@ -10,7 +10,7 @@ from registry.store import Registry
 from trainer.corpus import Corpus
 from trainer.evidence.record import Record
 
-ROSTER_FILE = "students.json"
+FITTED_STUDENTS_FILE = "students.json"
 
 
 def student_hash(study: str, student: str, key: bytes) -> str:
@@ -21,7 +21,7 @@ def _hashes(corpus: Corpus, key: bytes) -> list[str]:
     return [student_hash(study, student, key) for study, student in zip(corpus.study, corpus.student, strict=True)]
 
 
-class Roster(Record):
+class FittedStudents(Record):
     format: Literal[1] = 1
     key_check: str
     """Tells whether a home has the key that made the hashes. With another, every student would look new."""
@@ -36,18 +36,18 @@ class Roster(Record):
         return np.isin(_hashes(corpus, key), self.students) if self.key_check == student_hash("", "", key) else None
 
 
-def read_roster(registry: Registry, name: str, version: int) -> Roster | None:
-    stored = registry.read(name, version, ROSTER_FILE)
-    return Roster.model_validate_json(stored) if stored else None
+def read_fitted_students(registry: Registry, name: str, version: int) -> FittedStudents | None:
+    stored = registry.read(name, version, FITTED_STUDENTS_FILE)
+    return FittedStudents.model_validate_json(stored) if stored else None
 
 
 def drop_student(registry: Registry, key: bytes, study: str, student: str) -> list[tuple[str, int]]:
-    """Remove a stored id from every version's roster, and return the versions that were fitted on that student."""
+    """Remove a stored id from every version's list, and return the versions that were fitted on that student."""
     gone, found = student_hash(study, student, key), []
     for name in registry.names():
         for version in registry.versions(name):
-            if (roster := read_roster(registry, name, version)) and gone in roster.students:
-                roster.students.remove(gone)
-                registry.write(name, version, ROSTER_FILE, roster.model_dump_json().encode())
+            if (fitted := read_fitted_students(registry, name, version)) and gone in fitted.students:
+                fitted.students.remove(gone)
+                registry.write(name, version, FITTED_STUDENTS_FILE, fitted.model_dump_json().encode())
                 found.append((name, version))
     return found

@@ -20,7 +20,7 @@ def silent(task: str, done: float) -> None:
 
 
 @dataclass
-class Report:
+class Diagnostics:
     """What a step of training has to show. It is logged to MLflow with the run."""
 
     metrics: dict[str, float] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Report:
 @dataclass(frozen=True)
 class Fit:
     policy: Policy
-    report: Report = field(default_factory=Report)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
 
 Learner = Callable[[Corpus, TrainSettings, Progress], Fit]

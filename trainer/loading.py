@@ -30,7 +30,7 @@ FROM transitions WHERE list_contains($studies, study)
 
 
 @dataclass(frozen=True)
-class Source:
+class Provenance:
     """Where a corpus came from. The same offsets and imports, under the same study files, give the same hash."""
 
     studies: list[str]
@@ -45,7 +45,7 @@ class Source:
     notes: list[str]
 
 
-def load_corpus(warehouse: Warehouse, study: Study) -> tuple[Corpus, Source]:
+def load_corpus(warehouse: Warehouse, study: Study) -> tuple[Corpus, Provenance]:
     """The episodes of the study and of those in its `train_on`, but for the excluded and those without decisions."""
     studies, snapshot = corpus_studies(warehouse.home, study), warehouse.snapshot()
     with snapshot.connect() as connection:
@@ -61,7 +61,7 @@ def load_corpus(warehouse: Warehouse, study: Study) -> tuple[Corpus, Source]:
         rows = connection.sql(query, params={"studies": studies}).pl()
     notes += [f"{name} is in train_on, but has no episodes." for name in studies[1:] if name not in episodes["study"]]
     corpus = _corpus(episodes.filter(pl.col("status") != "excluded"), rows, features, study)
-    return corpus, Source(
+    return corpus, Provenance(
         studies=studies,
         simulated=study.is_simulated,
         measure=measure,

@@ -1,28 +1,29 @@
-"""One training run: read the corpus, fit, and register the result as the challenger."""
+"""Training and evaluation: read the corpus, split its students, call the learner, and register the evidence."""
 
 import json
 import shutil
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from importlib.util import find_spec
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from features.contract.errors import UserError
 from features.contract.study import Study
 from features.warehouse import Warehouse
 from registry.profile import PROFILE_FILE, write_profile
 from registry.serving.deployment import CHALLENGER, mismatch
 from registry.store import Registry, Run
-from trainer.advantage import learner as default
 from trainer.checks import check_corpus
-from trainer.evaluation import Judge, version_tags
+from trainer.evidence.assessment import assess
 from trainer.evidence.record import Evidence
-from trainer.learner import Learner, Progress, Report, silent
-from trainer.loading import Source, load_corpus
+from trainer.fitted_students import FITTED_STUDENTS_FILE, FittedStudents
+from trainer.learner import Diagnostics, Learner, Progress, silent
+from trainer.loading import Provenance, load_corpus
+from trainer.recipes import CROSS_FITTED, CUSTOM, find_learner
 from trainer.settings import TrainSettings, train_settings
+from trainer.split import Refit, holdout_of, students_to_fit
+from trainer.versions import EVIDENCE_FILE, LATEST_FILE, Versions, version_tags
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Result:
     recipe: str
     students: int
     """Those with an outcome."""
-    data: Source
+    data: Provenance
     metrics: dict[str, float]
     chosen: dict[str, Any]
     notes: list[str]
@@ -47,30 +48,51 @@ def train(
     study: Study,
     settings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    *,
+    learner: Learner | None = None,
 ) -> Result:
-    """`settings` change those in the study's `[training]` table, as in `{"recipe": "ju", "dqn.k": 3}`."""
+    """`settings` change those in the study's `[training]` table, as in `{"recipe": "ju", "dqn.k": 3}`.
+
+    A `learner` of the caller's own stands in for the recipe's.
+    """
     started, progress = time.time(), progress or silent
     own = train_settings(study.training, settings or {})
-    checkpoints = warehouse.home.folder("checkpoints") / f"{study.name}.{own.recipe}"
+    recipe = CUSTOM if learner else own.recipe
+    checkpoints = warehouse.home.folder("checkpoints") / f"{study.name}.{recipe}"
     own = own.model_copy(update={"checkpoints": own.checkpoints or checkpoints})
-    learner = find_learner(own)
+    learner, versions = learner or find_learner(recipe), Versions(registry, study, warehouse.home.key())
     registry.version_of(study.name, CHALLENGER)  # a registry that is down should fail before the work, not after
     progress("Reading the corpus", 0)
-    corpus, source = load_corpus(warehouse, study)
-    notes = source.notes + check_corpus(corpus, own.min_students)
-    if ignored := own.ignored():
+    corpus, provenance = load_corpus(warehouse, study)
+    notes = provenance.notes + check_corpus(corpus, own.min_students)
+    if recipe == "default" and (ignored := own.ignored()):
         notes.append(f"The default learner ignores these settings: {', '.join(ignored)}. The other recipes use them.")
     progress("Reading the corpus", 1)
 
-    fit, evidence = Judge(registry, study, warehouse.home.key(), progress).fit(corpus, learner, own)
-    notes += fit.report.notes
-    states = {str(level): decisions.state for level, decisions in corpus.levels.items()}
-    fit.report.files[PROFILE_FILE] = write_profile(corpus.features, states)
+    fitted = students_to_fit(corpus, cross_fitting=recipe in CROSS_FITTED)
+    fit = learner(students := corpus.take(fitted), own, progress)
+    holdout = holdout_of(fit.policy, corpus, fitted, _refit(recipe), progress)
+    progress("Weighing the evidence", 0)
+    evidence = versions.assess(corpus, holdout)
+    progress("Weighing the evidence", 1)
+    notes += fit.diagnostics.notes
     if fault := mismatch(fit.policy, study):
         notes.append(f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc.")
 
     progress("Registering", 0)
-    version = registry.register(study.name, fit.policy, _run(own, source, fit.report, evidence, notes, started))
+    states = {str(level): decisions.state for level, decisions in corpus.levels.items()}
+    files = {
+        EVIDENCE_FILE: evidence.model_dump_json(indent=2).encode(),
+        FITTED_STUDENTS_FILE: FittedStudents.of(students, versions.key).model_dump_json().encode(),
+        PROFILE_FILE: write_profile(corpus.features, states),
+    }
+    diagnostics = replace(
+        fit.diagnostics,
+        metrics=fit.diagnostics.metrics | evidence.metrics(),
+        files=fit.diagnostics.files | files,
+        notes=notes,
+    )
+    version = registry.register(study.name, fit.policy, _run(recipe, own, provenance, diagnostics, evidence, started))
     registry.set_alias(study.name, CHALLENGER, version)
     shutil.rmtree(checkpoints, ignore_errors=True)
     progress("Registering", 1)
@@ -78,42 +100,68 @@ def train(
         study=study.name,
         version=version,
         model_uri=f"models:/{study.name}/{version}",
-        recipe=own.recipe,
+        recipe=recipe,
         students=int(np.isfinite(corpus.outcome).sum()),
-        data=source,
-        metrics=fit.report.metrics,
-        chosen=fit.report.chosen,
+        data=provenance,
+        metrics=diagnostics.metrics,
+        chosen=diagnostics.chosen,
         notes=notes,
         seconds=time.time() - started,
         evidence=evidence,
     )
 
 
-def find_learner(settings: TrainSettings) -> Learner:
-    if settings.recipe == "default":
-        return default.fit
-    if not find_spec("torch"):
-        raise UserError(f'the recipe {settings.recipe} needs torch; run `pip install ".[train]"` in the checkout')
-    from trainer.papers.induction import fit
+def evaluate(
+    warehouse: Warehouse, registry: Registry, study: Study, version: int | None, progress: Progress = silent
+) -> Evidence:
+    """A version's evidence on today's corpus, which is stored with it. Without a version, the random policy's."""
+    corpus, _ = load_corpus(warehouse, study)
+    if version is None:
+        return assess(corpus, None, exploration=1)
+    name, versions, doubts = study.name, Versions(registry, study, warehouse.home.key()), []
+    policy, fitted = versions.load(name, version, corpus)
+    if fitted is None:
+        fitted = np.zeros(len(corpus), bool)
+        doubts = ["This home cannot tell whom the version was fitted on, so the estimates may flatter it."]
+    tags = registry.tags(name, version)
+    holdout = holdout_of(policy, corpus, fitted, _refit(tags.get("recipe", CUSTOM)), progress)
+    progress("Weighing the evidence", 0)
+    evidence = versions.assess(corpus, holdout, version, doubts)
+    progress("Weighing the evidence", 1)
+    if not doubts:
+        registry.write(name, version, LATEST_FILE, evidence.model_dump_json(indent=2).encode())
+    registry.set_tags(name, version, version_tags(evidence, tags))
+    return evidence
 
-    return fit
+
+def _refit(recipe: str) -> Refit | None:
+    if recipe not in CROSS_FITTED:
+        return None
+    learner, settings = find_learner(recipe), train_settings({"recipe": recipe})
+    return lambda students: learner(students, settings, silent).policy
 
 
 def _run(
-    settings: TrainSettings, source: Source, report: Report, evidence: Evidence, notes: list[str], started: float
+    recipe: str,
+    settings: TrainSettings,
+    provenance: Provenance,
+    diagnostics: Diagnostics,
+    evidence: Evidence,
+    started: float,
 ) -> Run:
-    stated = settings.in_use()
-    documents = {"settings.json": stated, "data.json": asdict(source), "notes.json": notes}
+    # Which settings a custom learner reads is not known, so all are kept.
+    stated = settings.stated() | {"recipe": recipe} if recipe == CUSTOM else settings.in_use()
+    documents = {"settings.json": stated, "data.json": asdict(provenance), "notes.json": diagnostics.notes}
     return Run(
-        params=_dotted(stated) | _dotted({"chosen": report.chosen}),
-        metrics=report.metrics,
-        curves=report.curves,
-        files=report.files | {name: json.dumps(content, indent=2).encode() for name, content in documents.items()},
+        params=_dotted(stated) | _dotted({"chosen": diagnostics.chosen}),
+        metrics=diagnostics.metrics,
+        curves=diagnostics.curves,
+        files=diagnostics.files | {name: json.dumps(content, indent=2).encode() for name, content in documents.items()},
         tags={
-            "recipe": settings.recipe,
-            "corpus_sha256": source.sha256,
-            "complete_episodes": str(source.episodes["complete"]),
-            "simulated": json.dumps(source.simulated),
+            "recipe": recipe,
+            "corpus_sha256": provenance.sha256,
+            "complete_episodes": str(provenance.episodes["complete"]),
+            "simulated": json.dumps(provenance.simulated),
             **version_tags(evidence),
         },
         started=started,

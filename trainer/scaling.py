@@ -10,13 +10,13 @@ SAMPLE_ROWS = 50_000
 
 
 def fit_scaler(state: Floats) -> Scaler:
-    """Standardise each feature. One that is constant or always null gets a gain of 0, so it can never sway a policy.
+    """Standardise each feature. One that is constant or always null is scaled by 0, so it can never affect a policy.
 
     Values are first clipped to 5 standard deviations of the bulk, so that one 15-day pause does not flatten a column.
     """
     sample = state[sample_rows(len(state), SAMPLE_ROWS)]
-    low, high, center, gain = np.array([_fit_column(column) for column in sample.T]).T
-    return Scaler(low, high, center, gain)
+    low, high, center, inverse_sd = np.array([_fit_column(column) for column in sample.T]).T
+    return Scaler(low, high, center, inverse_sd)
 
 
 def _fit_column(column: Floats) -> tuple[float, float, float, float]:

@@ -25,7 +25,7 @@ class Stopped(Exception):
 
 
 @dataclass
-class Schedule:
+class Scheduler:
     warehouse: Warehouse
     registry: Registry
     clock: Callable[[], float] = time.monotonic
@@ -49,8 +49,8 @@ class Schedule:
 
     def _consider(self, study: Study, counts: dict[str, int], progress: Progress) -> None:
         complete = sum(counts.get(name, 0) for name in corpus_studies(self.warehouse.home, study))
-        rested = self.clock() - self.tried_at.get(study.name, -float("inf")) >= 60 * study.schedule.every_minutes
-        if not (study.schedule.retrain and rested) or self.refused.get(study.name) == (complete, study):
+        waited = self.clock() - self.tried_at.get(study.name, -float("inf")) >= 60 * study.schedule.every_minutes
+        if not (study.schedule.retrain and waited) or self.refused.get(study.name) == (complete, study):
             return
         if complete - self._trained_on(study) < study.schedule.min_new_episodes:
             return
@@ -73,10 +73,10 @@ class Schedule:
 
 def run(home: Home, registry: Registry, stop_event: Event) -> None:
     """Keep to the studies' schedules until `stop_event` is set, which also ends a fit that is under way."""
-    schedule = Schedule(Warehouse(home), registry)
+    scheduler = Scheduler(Warehouse(home), registry)
     while not stop_event.is_set():
         try:
-            schedule.tick(partial(_check, stop_event))
+            scheduler.tick(partial(_check, stop_event))
         except Stopped:
             return
         except Exception:

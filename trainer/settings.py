@@ -102,10 +102,12 @@ class TrainSettings(Section):
     grid: GridSettings = GridSettings()
     critical: CriticalSettings = CriticalSettings()
 
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"checkpoints"})
+
     def in_use(self) -> dict[str, Any]:
         """The settings that bear on this recipe. The default learner picks the rest for itself."""
-        used = {"recipe", "min_students"} if self.recipe == "default" else None
-        return self.model_dump(mode="json", include=used, exclude={"checkpoints"})
+        return {"recipe": self.recipe, "min_students": self.min_students} if self.recipe == "default" else self.stated()
 
     def ignored(self) -> list[str]:
         changed = self.model_dump(exclude_defaults=True, exclude={"checkpoints", "jobs"})

@@ -1,8 +1,7 @@
-"""Which model is judged on which students. No model is ever judged on a student whom it was fitted on."""
+"""Which students fit a model, and which are held out to evaluate it."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -10,42 +9,40 @@ from xxhash import xxh3_64_intdigest
 from features.contract.errors import UserError
 from registry.policy import Indices, Mask, Policy
 from trainer.corpus import Corpus
+from trainer.evidence.holdout import Holdout, held_out
 from trainer.learner import Progress, silent
 
 FOLDS = 5
-
-
-@dataclass(frozen=True)
-class Trial:
-    models: list[tuple[Policy, Mask]]
-    """Each with the episodes that judge it."""
-    by_refit: Mask
-    """[episode] judges a refit that left it out, and not the version itself."""
-
-    @property
-    def judges(self) -> Mask:
-        return np.any([judges for _, judges in self.models], axis=0)
+Refit = Callable[[Corpus], Policy]
+"""Runs a version's learner again, on other students."""
 
 
 def fold_of(corpus: Corpus) -> Indices:
-    """A student keeps their fold as the corpus grows, so that each retraining is not a fresh roll of the dice."""
+    """A student keeps their fold as the corpus grows, so that retraining does not draw a new split."""
     return np.array([xxh3_64_intdigest(student.encode()) % FOLDS for student in corpus.student], np.int64)
 
 
-def held_out(policy: Policy, unseen: Mask) -> Trial:
-    return Trial([(policy, unseen)], np.zeros_like(unseen))
+def students_to_fit(corpus: Corpus, *, cross_fitting: bool) -> Mask:
+    """[episode] Everyone whose episode is over; or, for a learner that is fitted only once, four fifths of them."""
+    return ~corpus.unfinished & (cross_fitting | (fold_of(corpus) > 0))
 
 
-def cross_fitted(
-    policy: Policy, corpus: Corpus, fitted: Mask, learn: Callable[[Corpus], Policy], progress: Progress = silent
-) -> Trial:
-    """`policy` came from the `fitted` students, so each fold of them judges the same learner fitted on the rest."""
+def holdout_of(policy: Policy, corpus: Corpus, fitted: Mask, refit: Refit | None, progress: Progress) -> Holdout:
+    """Cross-fitting where `refit` allows it, until as many new students have finished as the policy was fitted on."""
+    finished = np.isfinite(corpus.outcome)
+    if refit and (finished & ~fitted).sum() < (finished & fitted).sum():
+        return cross_fitted(policy, corpus, fitted, refit, progress)
+    return held_out(policy, ~fitted)
+
+
+def cross_fitted(policy: Policy, corpus: Corpus, fitted: Mask, refit: Refit, progress: Progress = silent) -> Holdout:
+    """`policy` came from the `fitted` students, so each fold of them evaluates the same learner fitted on the rest."""
     models, fold, by_refit = [(policy, ~fitted)], fold_of(corpus), np.zeros_like(fitted)
     for held in range(FOLDS):
         progress("Refitting without each fifth of the students", held / FOLDS)
-        judges = fitted & (fold == held)
-        with suppress(UserError):  # the other folds may hold no choice to learn from; then this one judges nothing
-            models.append((learn(corpus.take(fitted & ~judges)), judges))
-            by_refit |= judges
+        students = fitted & (fold == held)
+        with suppress(UserError):  # the other folds may hold no choice to learn from; then this one is not used
+            models.append((refit(corpus.take(fitted & ~students)), students))
+            by_refit |= students
     progress("Refitting without each fifth of the students", 1)
-    return Trial(models, by_refit)
+    return Holdout(models, by_refit)

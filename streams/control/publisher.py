@@ -102,19 +102,18 @@ class Publisher:
     def _follow(self, study: Study, alias: str, serving: ModelRecord | None) -> ModelRecord | None:
         if not (registry := self._registry):
             return serving
-        for name in study.lineage if alias == CHAMPION else (study.name,):
-            if (version := registry.version_of(name, alias)) is None:
-                continue
-            if serving and (serving.name, serving.version) == (name, version):
-                return serving
-            if (key := (name, version, study.slots)) not in self._refusals:
-                model = ModelRecord(name, version, registry.load(name, version))
-                if not (fault := self._refusal(model, study)):
-                    registry.history(name, alias)  # notes a move made in MLflow's UI, for rollback
-                    return model
-                self._refusals[key] = fault
-            raise BrokenModel(f"{name} version {version}: {self._refusals[key]}")
-        return None
+        if not (found := registry.first_with(alias, study.lineage if alias == CHAMPION else (study.name,))):
+            return None
+        name, version = found
+        if serving and (serving.name, serving.version) == found:
+            return serving
+        if (key := (name, version, study.slots)) not in self._refusals:
+            model = ModelRecord(name, version, registry.load(name, version))
+            if not (fault := self._refusal(model, study)):
+                registry.history(name, alias)  # notes a move made in MLflow's UI, for rollback
+                return model
+            self._refusals[key] = fault
+        raise BrokenModel(f"{name} version {version}: {self._refusals[key]}")
 
     def _refusal(self, model: ModelRecord, study: Study) -> str | None:
         if len(model.weights) > MAX_MODEL_BYTES:

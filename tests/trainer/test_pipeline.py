@@ -127,7 +127,7 @@ def test_the_schedule_waits_for_new_episodes_and_for_its_interval(tmp_path, regi
     warehouse, now = Warehouse(Home(tmp_path)), [0]
     rules, keeper = (
         "[schedule]\nmin_new_episodes = 30\nevery_minutes = 1",
-        schedule.Schedule(warehouse, registry, lambda: now[0]),
+        schedule.Scheduler(warehouse, registry, lambda: now[0]),
     )
     add_class(warehouse, "off", settings="schedule.retrain = false")
     add_class(warehouse, "broken", action="PS")
@@ -149,7 +149,7 @@ def test_a_new_semester_is_not_retrained_on_the_last_ones_students_alone(tmp_pat
     warehouse = Warehouse(Home(tmp_path))
     add_class(warehouse, "autumn")
     (warehouse.home.folder("studies") / "winter.toml").write_text("train_on = ['autumn']")
-    schedule.Schedule(warehouse, registry).tick()
+    schedule.Scheduler(warehouse, registry).tick()
     assert (registry.versions("autumn"), registry.versions("winter")) == ([1], [])
 
 

@@ -9,7 +9,7 @@ from registry.store import Registry, Run
 from tests.features.logs import event, json_lines, lesson
 from tests.registry.policies import constant_policy
 from tests.tutorloop import classes
-from trainer.fitted_students import ROSTER_FILE, Roster, read_roster, student_hash
+from trainer.fitted_students import FITTED_STUDENTS_FILE, FittedStudents, read_fitted_students, student_hash
 from tutorloop.cli import app
 from tutorloop.settings import load_settings
 
@@ -69,10 +69,12 @@ def test_forget_names_the_models_that_learned_from_the_student_and_clears_their_
     registry, key = Registry(settings.tracking_uri), settings.home.key()
     hashes = [student_hash("default", student, key) for student in ("s1", "s2")]
     for fitted_on in (hashes[1:], hashes):
-        roster = Roster(key_check="", students=fitted_on).model_dump_json().encode()
-        registry.register("next", constant_policy(["x"], {"problem": {"WE": 1}}), Run(files={ROSTER_FILE: roster}))
+        roster = FittedStudents(key_check="", students=fitted_on).model_dump_json().encode()
+        registry.register(
+            "next", constant_policy(["x"], {"problem": {"WE": 1}}), Run(files={FITTED_STUDENTS_FILE: roster})
+        )
     assert "deleted: next version 2.\n" in run("forget", "s1")
-    assert read_roster(registry, "next", 2).students == hashes[1:]
+    assert read_fitted_students(registry, "next", 2).students == hashes[1:]
 
 
 async def test_forget_erases_the_live_state_even_if_kafka_was_down(site):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from features.contract.errors import UserError
 from registry.store import Registry
 from tests.trainer.logs import by_sign, linear_policy, logged, nothing
-from trainer.fitted_students import read_roster
+from trainer.fitted_students import read_fitted_students
 from tutorloop.cli import app
 from tutorloop.settings import load_settings
 
@@ -87,7 +87,7 @@ def test_a_slow_recipe_is_judged_on_students_whom_it_never_saw(study):
     study.add_class(200, seed=1)
     evidence = study.json("train", "--recipe", "dqn", "--set", "dqn.iterations=20")["evidence"]
     assert evidence["judged_by_refits"] == 0 < evidence["judged_by_version"]
-    assert len(read_roster(study.registry, study.name, 1).students) + evidence["judged_by_version"] == 200
+    assert len(read_fitted_students(study.registry, study.name, 1).students) + evidence["judged_by_version"] == 200
     assert study.json("evaluate")["over_logging"] == evidence["over_logging"]
 
 

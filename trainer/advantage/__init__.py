@@ -1,1 +1,1 @@
-"""The default learner: it learns only how actions differ, after taking out what each student brought."""
+"""The default learner: an R-learner of how actions differ, on residuals from the outcome baseline."""

@@ -1,6 +1,6 @@
 """Fits how the actions of one level differ.
 
-An R-learner (Nie and Wager): a decision's target is regressed on (action shown - its chance) x terms of the state.
+An R-learner (Nie and Wager): a decision's target is regressed on (action shown - its propensity) x terms of the state.
 The action was drawn at random, so whatever else moves the target is noise and not bias.
 """
 
@@ -12,47 +12,51 @@ from registry.policy import Floats, Indices
 from trainer.advantage.curvature import curved_directions
 from trainer.advantage.sampler import posterior
 from trainer.advantage.targets import OUTCOME, REWARD
-from trainer.advantage.terms import EXPECTED, Kind, Terms, bends, candidates
+from trainer.advantage.terms import PRIOR_TERMS, Kind, Terms, candidates, hinges
 from trainer.corpus import Decisions
 from trainer.episodes import Array, sample_rows
-from trainer.nuisance.baseline import Context
+from trainer.nuisance.baseline import Covariates
 from trainer.nuisance.propensities import logging_probabilities
 
 FOLDS = 4
 GRAM_ROWS, CHUNK_ROWS = 8000, 512
 SWEEPS, SWEEPS_TO_CHOOSE = 300, 40
 CURVED_CONTRASTS = 4
+RARE_VARIANCE = 0.1
+"""A contrast with this share of the largest one's variance is shrunk by about half."""
 LESSER_CONTRASTS = 0.3
 """How likely a term is to matter in a contrast other than the main one, relative to that."""
 
 
 @dataclass(frozen=True)
-class Draws:
-    """The randomness in the log."""
+class ActionResiduals:
+    """Action residuals 1[A = a] - p(a | s), whitened."""
 
-    surprise: Array
-    """[decision, contrast] the shown action less its chance, in uncorrelated contrasts of unit variance."""
+    whitened: Array
+    """[decision, contrast] in uncorrelated contrasts of unit variance."""
     to_actions: Array
     """[contrast, action]"""
     weight: Array
     information: Array
-    """[decision] the weight, times how open the draw was."""
-    chances: Array
+    """[decision] the weight, times the variance of the draw."""
+    propensities: Array
 
     @classmethod
-    def of(cls, decisions: Decisions, scaled: Floats, weight: Array) -> "Draws":
-        chances, shown = logging_probabilities(decisions, scaled), np.eye(len(decisions.actions))[decisions.action]
-        # Where only the shown action's chance was logged, this makes it as if `chances` had done the logging.
-        correction = np.nan_to_num((chances * shown).sum(1) / decisions.propensity, nan=1).clip(0, 10)
+    def of(cls, decisions: Decisions, scaled: Floats, weight: Array) -> "ActionResiduals":
+        propensities, shown = logging_probabilities(decisions, scaled), np.eye(len(decisions.actions))[decisions.action]
+        # Where only the shown action's propensity was logged, this makes it as if `propensities` had done the logging.
+        correction = np.nan_to_num((propensities * shown).sum(1) / decisions.propensity, nan=1).clip(0, 10)
         weight = weight * correction * (decisions.action >= 0)
-        variance, axes = np.linalg.eigh(((shown - chances).T * weight) @ (shown - chances) / (weight.sum() or 1))
+        variance, axes = np.linalg.eigh(
+            ((shown - propensities).T * weight) @ (shown - propensities) / (weight.sum() or 1)
+        )
         variance, axes = variance[variance > 1e-6], axes[:, variance > 1e-6]
         # An action that was seldom tried gets a noisy estimate, which must not win by its noise.
-        trust = 1.1 * variance / (variance + 0.1 * variance.max(initial=0))
-        openness = weight * (1 - np.square(chances).sum(1))
-        information = openness * weight.sum() / (openness.sum() or 1)
+        shrinkage = (1 + RARE_VARIANCE) * variance / (variance + RARE_VARIANCE * variance.max(initial=0))
+        draw_variance = weight * (1 - np.square(propensities).sum(1))
+        information = draw_variance * weight.sum() / (draw_variance.sum() or 1)
         whiten = axes / np.sqrt(variance)
-        return cls((shown - chances) @ whiten, (whiten * trust).T, weight, information, chances)
+        return cls((shown - propensities) @ whiten, (whiten * shrinkage).T, weight, information, propensities)
 
 
 @dataclass(frozen=True)
@@ -60,76 +64,85 @@ class Contrast:
     terms: Terms
     coefficients: Array
     """[term, action]"""
-    doubt: Array
+    posterior_sd: Array
     """[action] the posterior standard deviation of its advantage, at a typical state."""
     target: str
     held_out_z: dict[str, float]
     """How well each target's fit predicted the outcomes of held-out students, in standard errors."""
 
 
-def fit_contrast(context: Context, draws: Draws, targets: dict[str, Array]) -> Contrast:
+def fit_contrast(covariates: Covariates, residuals: ActionResiduals, targets: dict[str, Array]) -> Contrast:
     """Choose the target, find the main contrast between actions, then fit each contrast with a prior of its own."""
-    rows = np.flatnonzero(draws.information > 0)
+    rows = np.flatnonzero(residuals.information > 0)
     rows = rows[sample_rows(len(rows), GRAM_ROWS)]
-    sample, root = context.scaled[rows], np.sqrt(draws.information[rows] / draws.information[rows].sum(), dtype="f")
-    terms = candidates(context, sample)
+    sample, root = (
+        covariates.scaled[rows],
+        np.sqrt(residuals.information[rows] / residuals.information[rows].sum(), dtype="f"),
+    )
+    terms = candidates(covariates, sample)
     values = terms(sample) * root[:, None]
     gram = (values.T @ values).astype(np.float64)
-    by_fold = dict(zip(targets, _scores(terms, context, draws, list(targets.values())), strict=True))
+    by_fold = dict(zip(targets, _scores(terms, covariates, residuals, list(targets.values())), strict=True))
     name, held_out_z = _choose_target(gram, by_fold, terms.kind)
     scores, target = by_fold[name].sum(0), targets[name]
 
-    shared = posterior(gram, scores, terms.kind, EXPECTED, SWEEPS)[0][:, 1:]
+    shared = posterior(gram, scores, terms.kind, PRIOR_TERMS, SWEEPS)[0][:, 1:]
     rotation = np.linalg.eigh(shared @ gram[1:, 1:] @ shared.T)[1][:, ::-1].T
     index = terms.linear_part(np.pad(rotation[:1] @ shared, ((0, 0), (1, 0))).T * (terms.ramp == 0)[:, None])
-    directions, confirmed = _learned_directions(context, draws, rotation, target, index / ((sample @ index).std() or 1))
-    bend = bends(Kind.INDEX_BEND, directions, sample)
-    added = bend(sample) * root[:, None]
+    directions, confirmed = _learned_directions(
+        covariates, residuals, rotation, target, index / ((sample @ index).std() or 1)
+    )
+    hinge = hinges(Kind.INDEX_HINGE, directions, sample)
+    added = hinge(sample) * root[:, None]
     gram = np.block([[gram, values.T @ added], [added.T @ values, added.T @ added]])
-    scores = np.hstack([rotation @ scores, confirmed * (rotation @ _scores(bend, context, draws, [target])[0].sum(0))])
+    scores = np.hstack(
+        [rotation @ scores, confirmed * (rotation @ _scores(hinge, covariates, residuals, [target])[0].sum(0))]
+    )
 
-    terms += bend
-    lesser = EXPECTED * np.where(np.isin(list(Kind), (Kind.CONSTANT, Kind.INDEX_BEND)), 1, LESSER_CONTRASTS)
-    fits = [posterior(gram, own[None], terms.kind, lesser if k else EXPECTED, SWEEPS) for k, own in enumerate(scores)]
+    terms += hinge
+    lesser = PRIOR_TERMS * np.where(np.isin(list(Kind), (Kind.CONSTANT, Kind.INDEX_HINGE)), 1, LESSER_CONTRASTS)
+    fits = [
+        posterior(gram, own[None], terms.kind, lesser if k else PRIOR_TERMS, SWEEPS) for k, own in enumerate(scores)
+    ]
     means, variances = zip(*fits, strict=True)
-    to_actions = rotation @ draws.to_actions * _noise(draws, target) / draws.weight.sum()
+    to_actions = rotation @ residuals.to_actions * _noise(residuals, target) / residuals.weight.sum()
     return Contrast(terms, np.vstack(means).T @ to_actions, np.sqrt(variances @ to_actions**2), name, held_out_z)
 
 
 def _learned_directions(
-    context: Context, draws: Draws, rotation: Array, target: Array, index: Array
+    covariates: Covariates, residuals: ActionResiduals, rotation: Array, target: Array, index: Array
 ) -> tuple[Floats, Array]:
-    """Where to look for bends: along the main linear effect, and wherever a contrast curves.
+    """Where to look for hinges: along the main linear effect, and wherever a contrast curves.
 
     A direction that was picked for its curvature overstates it, so its score comes with a discount [contrast, term].
     """
-    factors, directions, discounts = context.scaled @ context.factors, [index], [np.ones((len(rotation), 1))]
-    scores = draws.surprise @ rotation.T * (draws.weight * target / _noise(draws, target))[:, None]
+    factors, directions, discounts = covariates.scaled @ covariates.factors, [index], [np.ones((len(rotation), 1))]
+    scores = residuals.whitened @ rotation.T * (residuals.weight * target / _noise(residuals, target))[:, None]
     for contrast, score in enumerate(scores.T[:CURVED_CONTRASTS]):
-        found, confirmed = curved_directions(factors, score, context.episode % FOLDS)
-        directions.append(context.factors @ found)
+        found, confirmed = curved_directions(factors, score, covariates.episode % FOLDS)
+        directions.append(covariates.factors @ found)
         discounts.append(np.where(np.arange(len(rotation))[:, None] == contrast, confirmed, 1))
     return np.hstack(directions, dtype=np.float32), np.hstack(discounts)
 
 
-def _noise(draws: Draws, target: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(draws.surprise), 1) @ np.square(draws.weight * target))) or 1.0
+def _noise(residuals: ActionResiduals, target: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(residuals.whitened), 1) @ np.square(residuals.weight * target))) or 1.0
 
 
-def _scores(terms: Terms, context: Context, draws: Draws, targets: list[Array]) -> Array:
+def _scores(terms: Terms, covariates: Covariates, residuals: ActionResiduals, targets: list[Array]) -> Array:
     """[target, fold, contrast, term]: each term's covariance with the target, in standard errors of the whole."""
-    scaled = np.column_stack([draws.weight * target / _noise(draws, target) for target in targets])
-    scores = np.zeros((len(targets), FOLDS, draws.surprise.shape[1], len(terms.kind)))
+    scaled = np.column_stack([residuals.weight * target / _noise(residuals, target) for target in targets])
+    scores = np.zeros((len(targets), FOLDS, residuals.whitened.shape[1], len(terms.kind)))
     for fold in range(FOLDS):
-        rows = np.flatnonzero((context.episode % FOLDS == fold) & (draws.information > 0))
+        rows = np.flatnonzero((covariates.episode % FOLDS == fold) & (residuals.information > 0))
         for at in np.array_split(rows, len(rows) // CHUNK_ROWS + 1):
-            products = np.einsum("nt,nc->tcn", scaled[at], draws.surprise[at]).astype(np.float32)
-            scores[:, fold] += products @ terms(context.scaled[at])
+            products = np.einsum("nt,nc->tcn", scaled[at], residuals.whitened[at]).astype(np.float32)
+            scores[:, fold] += products @ terms(covariates.scaled[at])
     return scores
 
 
 def _choose_target(gram: Array, by_fold: dict[str, Array], kind: Indices) -> tuple[str, dict[str, float]]:
-    """The steadiest target whose fit predicts held-out outcomes within one standard error of the best."""
+    """The lowest-variance target whose fit predicts held-out outcomes within one standard error of the best."""
 
     def held_out_z(fits: Array, scores: Array) -> float:
         return float(np.sum(fits * scores) / (np.sqrt(np.sum(fits @ gram * fits) / FOLDS) or 1))
@@ -137,7 +150,7 @@ def _choose_target(gram: Array, by_fold: dict[str, Array], kind: Indices) -> tup
     z, rest = {}, np.sqrt(1 - 1 / FOLDS)
     for name, scores in by_fold.items():
         others = (scores.sum(0) - scores) / rest
-        fits = np.array([posterior(gram, other, kind, EXPECTED, SWEEPS_TO_CHOOSE)[0] for other in others])
+        fits = np.array([posterior(gram, other, kind, PRIOR_TERMS, SWEEPS_TO_CHOOSE)[0] for other in others])
         if name != REWARD or held_out_z(fits, scores) > 2:
             z[name] = held_out_z(fits, by_fold[OUTCOME])
     return next(name for name in z if z[name] >= max(z.values()) - 1), z

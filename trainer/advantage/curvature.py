@@ -1,4 +1,4 @@
-"""Finds blends of factors along which an action's advantage curves (principal Hessian directions; Li 1992).
+"""Finds combinations of factors along which an action's advantage curves (principal Hessian directions; Li 1992).
 
 A U shape or a product of two causes leaves no linear trace, and need not lie along any one factor.
 """
@@ -10,13 +10,13 @@ from trainer.episodes import Array
 
 CLIP_SD = 2.5
 HELD_OUT_Z = 3.0
-"""High, because the folds share their luck and each contrast has two chances."""
+"""High, because the folds share their noise and each contrast has two chances."""
 
 
 def curved_directions(factors: Floats, score: Array, fold: Indices) -> tuple[Array, Array]:
     """Directions [factor, found], and the share of each one's curvature that held-out students confirm.
 
-    `score` [decision] is the target times the action's surprise, in standard errors of its sum.
+    `score` [decision] is the target times the action residual, in standard errors of its sum.
     """
     if factors.shape[1] < 2:
         return np.zeros((factors.shape[1], 0)), np.zeros(0)

@@ -1,36 +1,44 @@
-"""What each decision is credited with. Every target has what was expected of it taken out."""
+"""The regression targets for a decision's advantage. Each is a residual from its baseline."""
 
 import numpy as np
 
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
-from trainer.nuisance.baseline import Context, return_to_go
+from trainer.nuisance.baseline import Covariates, return_to_go
+from trainer.nuisance.ridge import held_out_ridge
 
 OUTCOME, PROGRESS, REWARD = "outcome", "outcome and progress", "next reward"
 DROPOUT_PENALTY_SD = 1.0
 OUTLIER_SD = 2.5
+LEAST_RESIDUAL_SCALE = 0.3
+"""As a share of the mean, so that no row's weight is unbounded."""
 
 
-def credit(corpus: Corpus, decisions: Decisions, context: Context) -> tuple[dict[str, Array], Array]:
-    """The targets by name, steadiest first, and each row's weight.
+def regression_targets(corpus: Corpus, decisions: Decisions, covariates: Covariates) -> tuple[dict[str, Array], Array]:
+    """The targets by name, lowest variance first, and each row's weight.
 
-    Progress is how far the expected outcome moved from this decision to the last. It is a second, independent
-    reading of what the student learned, but an action can also move it without teaching, so it has to earn its place.
+    Progress is how far the baseline moved from this decision to the last. It is a second, independent measure of
+    what the student learned, but an action can also move it without teaching, so held-out students must confirm it.
     """
     to_go, last = return_to_go(corpus, decisions), last_row(decisions.episode)
-    expected = context.expected(to_go)
-    surprise, left = to_go - expected, np.isnan(to_go)
-    weight = 1 / context.spread(surprise)
+    residual, left = to_go - covariates.baseline(to_go), np.isnan(to_go)
+    weight = 1 / _residual_scale(covariates, residual)
     # Scoring leavers below their peers keeps a policy from lifting the mean by driving weak students away.
-    leaving = DROPOUT_PENALTY_SD * np.nanstd(surprise) * (left.mean() - left)
-    targets = {PROGRESS: 2 * surprise - surprise[last], OUTCOME: surprise}
+    leaving = DROPOUT_PENALTY_SD * np.nanstd(residual) * (left.mean() - left)
+    targets = {PROGRESS: 2 * residual - residual[last], OUTCOME: residual}
     if np.nan_to_num(decisions.reward[last != np.arange(len(last))]).any():
-        targets = {REWARD: decisions.reward - context.expected(decisions.reward), **targets}
+        targets = {REWARD: decisions.reward - covariates.baseline(decisions.reward), **targets}
     added = {name: np.nan_to_num(target) + leaving * (name != REWARD) for name, target in targets.items()}
-    return {name: _tamed(target, weight) for name, target in added.items()}, weight
+    return {name: _winsorised(target, weight) for name, target in added.items()}, weight
 
 
-def _tamed(target: Array, weight: Array) -> Array:
+def _residual_scale(covariates: Covariates, residual: Array) -> Array:
+    """The expected absolute residual at each row."""
+    scale = held_out_ridge(covariates.initial, np.abs(residual), covariates.episode)[0]
+    return np.maximum(scale, LEAST_RESIDUAL_SCALE * scale.mean() or 1)
+
+
+def _winsorised(target: Array, weight: Array) -> Array:
     limit = OUTLIER_SD * np.sqrt(np.mean(weight * target**2) / weight)
     clipped = target.clip(-limit, limit)
     return clipped - np.average(clipped, weights=weight)

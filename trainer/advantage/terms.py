@@ -7,7 +7,7 @@ import numpy as np
 
 from registry.policy import Dense, Floats, Indices, Network
 from trainer.episodes import Array
-from trainer.nuisance.baseline import Context
+from trainer.nuisance.baseline import Covariates
 
 PAIRED_FACTORS = 16
 MAX_FEATURES = 300
@@ -19,27 +19,27 @@ class Kind(IntEnum):
     FACTOR = 1
     COMPETENCE = 2
     FEATURE = 3
-    FACTOR_BEND = 4
+    FACTOR_HINGE = 4
     FACTOR_TAIL = 5
     FEATURE_TAIL = 6
     INTERACTION = 7
-    INDEX_BEND = 8
+    INDEX_HINGE = 8
 
 
-EXPECTED = np.array([1, 7, 0.4, 0.7, 0.3, 0.3, 0.3, 0.3, 1])
+PRIOR_TERMS = np.array([1, 7, 0.4, 0.7, 0.3, 0.3, 0.3, 0.3, 1])
 """How many terms of each kind are thought to matter, before any data."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """Term j is ramp[j] * relu(x + shift[j]) + slope[j] * x + level[j], where x = scaled @ direction[:, j]."""
+    """Term j is ramp[j] * relu(x + shift[j]) + slope[j] * x + intercept[j], where x = scaled @ direction[:, j]."""
 
     kind: Indices
     direction: Floats
     shift: Floats
     ramp: Floats
     slope: Floats
-    level: Floats
+    intercept: Floats
 
     def __call__(self, scaled: Floats) -> Floats:
         x = scaled @ self.direction
@@ -48,7 +48,7 @@ class Terms:
         values *= self.ramp
         x *= self.slope
         values += x
-        values += self.level
+        values += self.intercept
         return values
 
     def __add__(self, other: "Terms") -> "Terms":
@@ -58,37 +58,40 @@ class Terms:
         """[feature, output] of coefficients [term, output]."""
         return (self.direction * self.slope) @ coefficients
 
-    def network(self, coefficients: Array, weights: Floats, level: Array) -> Network:
-        """terms @ coefficients + scaled @ weights + level, with the faintest ramps replaced by nothing."""
-        bent = self.ramp > 0
-        kept = np.argsort(-np.abs(coefficients).sum(1) * bent)[: min(SERVED_RAMPS, bent.sum())]
-        coefficients = coefficients * (~bent | np.isin(np.arange(len(bent)), kept))[:, None]
+    def network(self, coefficients: Array, weights: Floats, intercept: Array) -> Network:
+        """terms @ coefficients + scaled @ weights + intercept, with the weakest ramps left out."""
+        hinged = self.ramp > 0
+        kept = np.argsort(-np.abs(coefficients).sum(1) * hinged)[: min(SERVED_RAMPS, hinged.sum())]
+        coefficients = coefficients * (~hinged | np.isin(np.arange(len(hinged)), kept))[:, None]
         line, identity = self.linear_part(coefficients) + weights, np.eye(coefficients.shape[1])
         hidden = np.hstack([self.direction[:, kept], line, -line])  # relu(x) - relu(-x) lets a line through
         output = np.vstack([self.ramp[kept, None] * coefficients[kept], identity, -identity])
         shift = np.pad(self.shift[kept], (0, 2 * len(identity)))
-        return Network([Dense(hidden, shift, "relu"), Dense(output, self.level @ coefficients + level)])
+        return Network([Dense(hidden, shift, "relu"), Dense(output, self.intercept @ coefficients + intercept)])
 
 
-def candidates(context: Context, sample: Floats) -> Terms:
-    """Lines, bends and tails in each factor and feature, and bends across each pair of factors."""
-    factors, features = context.factors, np.eye(sample.shape[1], dtype=np.float32)[:, context.scaler.gain > 0]
+def candidates(covariates: Covariates, sample: Floats) -> Terms:
+    """Lines, hinges and tails in each factor and feature, and hinges across each pair of factors."""
+    factors, features = (
+        covariates.factors,
+        np.eye(sample.shape[1], dtype=np.float32)[:, covariates.scaler.gain > 0],
+    )
     first, second = (factors[:, side] for side in np.triu_indices(min(factors.shape[1], PAIRED_FACTORS), 1))
     none, tails = np.zeros((len(features), 1), np.float32), features[:, :MAX_FEATURES]
     constant = Terms(np.array([Kind.CONSTANT]), none, none[0], none[0], none[0], none[0] + 1)
     return (
         constant
         + _lines(Kind.FACTOR, factors)
-        + _lines(Kind.COMPETENCE, context.competence[:, None])
+        + _lines(Kind.COMPETENCE, covariates.competence[:, None])
         + _lines(Kind.FEATURE, features)
-        + bends(Kind.FACTOR_BEND, factors, sample)
+        + hinges(Kind.FACTOR_HINGE, factors, sample)
         + _tails(Kind.FACTOR_TAIL, factors, sample)
         + _tails(Kind.FEATURE_TAIL, tails, sample)
-        + bends(Kind.INTERACTION, np.hstack([first + second, first - second]), sample)
+        + hinges(Kind.INTERACTION, np.hstack([first + second, first - second]), sample)
     )
 
 
-def bends(kind: Kind, direction: Floats, sample: Floats) -> Terms:
+def hinges(kind: Kind, direction: Floats, sample: Floats) -> Terms:
     """A V about the mean, less the line that best fits it."""
     x = sample @ direction
     ramp = np.maximum(x, 0)
@@ -108,7 +111,12 @@ def _lines(kind: Kind, direction: Floats) -> Terms:
 
 
 def _standardised(kind: Kind, direction: Floats, shift: float, slope: Floats, values: Floats) -> Terms:
-    gain = 1 / np.maximum(values.std(0), 0.05)
+    inverse_sd = 1 / np.maximum(values.std(0), 0.05)
     return Terms(
-        np.full(len(gain), kind), direction, np.full_like(gain, shift), gain, slope * gain, -values.mean(0) * gain
+        np.full(len(inverse_sd), kind),
+        direction,
+        np.full_like(inverse_sd, shift),
+        inverse_sd,
+        slope * inverse_sd,
+        -values.mean(0) * inverse_sd,
     )

@@ -12,10 +12,10 @@ from trainer.corpus import Corpus
 from trainer.episodes import Array
 from trainer.evidence import estimators
 from trainer.evidence.gain import REFIT_VARIANCE, Difference
+from trainer.evidence.holdout import Holdout
 from trainer.evidence.log import Log, Target
 from trainer.evidence.record import Attrition, Estimate, Evidence
 from trainer.evidence.verdict import MIN_STUDENTS, boundary, decide, students_to_settle
-from trainer.split import Trial
 
 LOGGING = "the logging policy"
 RESAMPLES = 400
@@ -26,37 +26,37 @@ INTERVAL_FROM = 50
 @dataclass(frozen=True)
 class Champion:
     name: str
-    trial: Trial
+    holdout: Holdout
 
 
 @threadpool_limits.wrap(1)
 def assess(
     corpus: Corpus,
-    trial: Trial | None,
+    holdout: Holdout | None,
     *,
     exploration: float,
     champion: Champion | None = None,
     looks: Sequence[int] = (),
     doubts: Sequence[str] = (),
 ) -> Evidence:
-    """Without a trial, the policy is the uniformly random one. `looks` are the class sizes that were judged before."""
+    """Without a holdout, the policy is the uniformly random one. `looks` are the class sizes evaluated before."""
     log, nobody = Log.of(corpus), np.zeros(len(corpus), bool)
-    target = log.target(trial, exploration)
-    students, notes, estimated = _admissible(log, trial.judges if trial else ~nobody)
-    by_refit = trial.by_refit if trial else nobody
+    target = log.target(holdout, exploration)
+    students, notes, estimated = _admissible(log, holdout.students if holdout else ~nobody)
+    by_refit = holdout.by_refit if holdout else nobody
     over_logging = Difference(log, target.ratio, np.ones_like(target.ratio), target.advantage, students, by_refit)
     main = over_logging
     if champion:
-        main = replace(main, rival=log.target(champion.trial, exploration).ratio).among(champion.trial.judges)
+        main = replace(main, rival=log.target(champion.holdout, exploration).ratio).among(champion.holdout.students)
     if used := over_logging.finished.sum() - main.finished.sum():
         notes.append(f"{used:,} students helped to fit the champion, and do not count in the comparison with it.")
     looks = [*looks, int(main.finished.sum())]
-    bar, headline, gain = boundary(looks), main.estimate(), over_logging.estimate()
-    verdict, reasons = decide(main, headline, bar, [*doubts, *estimated])
+    critical_z, headline, gain = boundary(looks), main.estimate(), over_logging.estimate()
+    verdict, reasons = decide(main, headline, critical_z, [*doubts, *estimated])
     outcomes = corpus.outcome[over_logging.finished]
     if gain.gain is not None:
         gain = gain.model_copy(update={"value": gain.gain + float(outcomes.mean())})
-    basis = (main, bar) if main.finished.sum() >= MIN_STUDENTS else (over_logging, boundary([len(corpus)]))
+    basis = (main, critical_z) if main.finished.sum() >= MIN_STUDENTS else (over_logging, boundary([len(corpus)]))
     return Evidence(
         verdict=verdict,
         against=champion.name if champion else LOGGING,
@@ -64,7 +64,7 @@ def assess(
         students_to_settle=students_to_settle(*basis) if verdict == "insufficient_evidence" else None,
         judged_by_version=(over_logging.finished & ~by_refit).sum(),
         judged_by_refits=(over_logging.finished & by_refit).sum(),
-        exploration=exploration if trial else 1,
+        exploration=exploration if holdout else 1,
         propensities="estimated" if estimated else "logged",
         outcome_sd=outcomes.std(ddof=1) if len(outcomes) > 1 else None,
         over_logging=gain,
@@ -77,11 +77,13 @@ def assess(
     )
 
 
-def _admissible(log: Log, judges: Mask) -> tuple[Mask, list[str], list[str]]:
+def _admissible(log: Log, evaluated: Mask) -> tuple[Mask, list[str], list[str]]:
     """Students with logged propensities, if there are enough; else everyone. Then notes, and doubts."""
-    students, guessed = judges & log.random, judges & log.estimated
+    students, guessed = evaluated & log.random, evaluated & log.estimated
     notes = (
-        [f"{fixed:,} students met no random choice, and are left out."] if (fixed := (judges & ~students).sum()) else []
+        [f"{fixed:,} students met no random choice, and are left out."]
+        if (fixed := (evaluated & ~students).sum())
+        else []
     )
     if not guessed.any():
         return students, notes, []
@@ -110,9 +112,9 @@ def _classical(difference: Difference, target: Target) -> dict[str, Estimate]:
     log = estimators.Trajectories(
         np.unique(rows.episode[at], return_inverse=True)[1], target.ratio[at], rows.reward[at]
     )
-    taken = rows.action[at, None] == np.arange(target.chances.shape[1])
-    chances = np.where(np.isfinite(rows.chance[at, None]), target.chances[at], taken)
-    q, value = estimators.fitted_q(log, rows.summary[at], taken, chances)
+    taken = rows.action[at, None] == np.arange(target.probabilities.shape[1])
+    probabilities = np.where(np.isfinite(rows.propensity[at, None]), target.probabilities[at], taken)
+    q, value = estimators.fitted_q(log, rows.summary[at], taken, probabilities)
     counts = np.ones((1, students))
     if log.effective_students >= INTERVAL_FROM and log.weight[log.last].mean() > 0.8:
         draws = np.random.default_rng(0).multinomial(students, np.full(students, 1 / students), RESAMPLES)

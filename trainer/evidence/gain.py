@@ -18,13 +18,21 @@ from trainer.evidence.log import Log
 from trainer.evidence.record import Estimate
 
 REFIT_VARIANCE = 2 / np.pi
-"""What cross-fitting adds: folds judge each other's models, so their luck is shared. For a greedy choice on a linear
-fit to pure noise, Stein's lemma puts the folds' covariance at this share of their variance."""
+"""What cross-fitting adds: folds evaluate each other's models, so their errors correlate. For a greedy choice on a
+linear fit to pure noise, Stein's lemma puts the folds' covariance at this share of their variance."""
 LOSS_MEAN, LOSS_SD = 0.15, 0.25
 """The prior for the share of a first-order gain that is lost, unless the model itself foresees a greater loss."""
 LEAVERS_SD = 2.0
 """Students without an outcome may have done this much worse than those like them, in residual standard deviations."""
 QUANTILES = (np.arange(400) + 0.5) / 400
+
+
+def revised_share(
+    *, prior: float, prior_var: float, first: float, second: float, second_se: float
+) -> tuple[float, float]:
+    """Posterior mean and variance of the kept share k, when second is Normal((k - 1) * first, second_se^2)."""
+    weight = prior_var * first / ((prior_var * first**2 + second_se**2) or 1)
+    return prior + weight * (second - (prior - 1) * first), prior_var * (1 - weight * first)
 
 
 @dataclass(frozen=True)
@@ -53,12 +61,12 @@ class Difference:
 
     @cached_property
     def residual_sd(self) -> float:
-        return float(self.log.rows.surprise[self.finished[self.log.rows.episode]].std())
+        return float(self.log.rows.residual[self.finished[self.log.rows.episode]].std())
 
     @cached_property
     def first_order(self) -> tuple[float, float]:
         """The summed advantage and its standard error."""
-        return self.mean(self.log.rows.surprise, self.finished)
+        return self.mean(self.log.rows.residual, self.finished)
 
     @cached_property
     def leaving(self) -> tuple[float, float]:
@@ -76,7 +84,7 @@ class Difference:
     def carry_over(self) -> tuple[float, float]:
         """The share of the first-order gain that is kept, and its standard deviation.
 
-        The second-order term measures the loss. Its noisy value on the outcomes revises a prior, which heeds
+        The second-order term measures the loss. Its noisy value on the outcomes revises a prior, which uses
         its value on the model's own advantages.
         """
         rows, gain = self.log.rows, self.first_order[0]
@@ -87,14 +95,14 @@ class Difference:
         if abs(foreseen[0]) > 2 * foreseen[1]:
             trust = 1 / (1 + (shift[1] / foreseen[0] / LOSS_SD) ** 2)
             kept = min(kept, 1 + trust * shift[0] / foreseen[0])
-        second, error = self.mean(rows.surprise, self.finished, 2)
-        step = variance * gain / ((variance * gain**2 + error**2) or 1)
-        return kept + step * (second - (kept - 1) * gain), float(np.sqrt(max(variance * (1 - step * gain), 0)))
+        second, error = self.mean(rows.residual, self.finished, 2)
+        kept, variance = revised_share(prior=kept, prior_var=variance, first=gain, second=second, second_se=error)
+        return kept, float(np.sqrt(max(variance, 0)))
 
     @cached_property
     def noise(self) -> Array:
         """Quantiles of the first-order estimate's error: Student's t, wider where a few students dominate."""
-        terms = self._per_student(self._weights[0] * self.log.rows.surprise)[self.finished]
+        terms = self._per_student(self._weights[0] * self.log.rows.residual)[self.finished]
         squares = np.square(terms - terms.mean())
         freedom = 2 * squares.sum() ** 2 / (np.square(squares).sum() or 1)
         return self.first_order[1] * stats.t.ppf(QUANTILES, np.clip(freedom, 1, len(terms) - 1))

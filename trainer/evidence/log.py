@@ -8,9 +8,9 @@ from features.contract.events import Level
 from registry.policy import Floats, Indices, Mask
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
-from trainer.nuisance.baseline import Context, return_to_go, standardised
+from trainer.evidence.holdout import Holdout
+from trainer.nuisance.baseline import Covariates, return_to_go, standardised
 from trainer.nuisance.propensities import CERTAIN, logging_probabilities
-from trainer.split import Trial
 
 SUMMARY_FACTORS = 8
 
@@ -22,13 +22,13 @@ class Rows:
     episode: Indices
     action: Indices
     """What was drawn, even if the tutor then showed something else: only the draw is random. Else what was shown."""
-    chance: Array
+    propensity: Array
     """Of that draw; NaN where it is unknown, or there was no alternative."""
-    estimated_chance: Array
+    estimated_propensity: Array
     reward: Array
-    expected: Array
-    """The held-out prediction of the rewards from here on."""
-    surprise: Array
+    baseline: Array
+    """The cross-fitted prediction of the rewards from here on."""
+    residual: Array
     """Those rewards less that prediction; 0 for a student without an outcome."""
     summary: Floats
     """[decision, column] the pretest and the state's main factors."""
@@ -39,12 +39,12 @@ class Rows:
 class Target:
     """A policy to be valued, at each logged decision."""
 
-    chances: Array
+    probabilities: Array
     """[decision, action]"""
     ratio: Array
-    """The importance ratio; 1 where no policy had a say."""
+    """The importance ratio; 1 where there was no random choice."""
     advantage: Array
-    """The model's own opinion of the logged action: its Q less the allowed actions' mean."""
+    """The model's own advantage of the logged action: its Q less the allowed actions' mean."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Log:
     order: Indices
     """Puts rows that are listed level by level into the order in which they happened."""
     estimated: Mask
-    """[episode] had choices, and none with a logged chance."""
+    """[episode] had choices, and none with a logged propensity."""
     random: Mask
     """[episode] had a decision that could have gone another way."""
 
@@ -62,24 +62,26 @@ class Log:
     def of(cls, corpus: Corpus) -> "Log":
         rows, order = _merged(corpus)
 
-        def had_choice(chance: Array) -> Mask:
-            return np.bincount(rows.episode, chance < CERTAIN, len(corpus)) > 0
+        def had_choice(propensity: Array) -> Mask:
+            return np.bincount(rows.episode, propensity < CERTAIN, len(corpus)) > 0
 
-        estimated = had_choice(rows.estimated_chance) & ~had_choice(rows.chance)
-        chance = np.where(estimated[rows.episode], rows.estimated_chance, rows.chance)
-        rows = replace(rows, chance=np.where(chance < CERTAIN, chance, np.nan))
-        return cls(corpus, rows, order, estimated, had_choice(chance))
+        estimated = had_choice(rows.estimated_propensity) & ~had_choice(rows.propensity)
+        propensity = np.where(estimated[rows.episode], rows.estimated_propensity, rows.propensity)
+        rows = replace(rows, propensity=np.where(propensity < CERTAIN, propensity, np.nan))
+        return cls(corpus, rows, order, estimated, had_choice(propensity))
 
-    def target(self, trial: Trial | None, exploration: float) -> Target:
-        """How the trial's models would be served. Without a trial, every allowed action is as likely."""
+    def target(self, holdout: Holdout | None, exploration: float) -> Target:
+        """How the holdout's models would be served. Without a holdout, every allowed action is as likely."""
         levels, advantages = zip(
-            *(_replay(self.corpus, level, trial, exploration) for level in sorted(self.corpus.levels)), strict=True
+            *(_replay(self.corpus, level, holdout, exploration) for level in sorted(self.corpus.levels)), strict=True
         )
         edges = np.cumsum([0, *(part.shape[1] for part in levels)])
         padded = [np.pad(part, ((0, 0), (edges[i], edges[-1] - edges[i + 1]))) for i, part in enumerate(levels)]
-        chances = np.vstack(padded)[self.order]
-        ratio = np.nan_to_num(chances[np.arange(len(chances)), self.rows.action] / self.rows.chance, nan=1)
-        return Target(chances, ratio, np.concatenate(advantages)[self.order])
+        probabilities = np.vstack(padded)[self.order]
+        ratio = np.nan_to_num(
+            probabilities[np.arange(len(probabilities)), self.rows.action] / self.rows.propensity, nan=1
+        )
+        return Target(probabilities, ratio, np.concatenate(advantages)[self.order])
 
 
 def _merged(corpus: Corpus) -> tuple[Rows, Indices]:
@@ -97,21 +99,21 @@ def _merged(corpus: Corpus) -> tuple[Rows, Indices]:
 
 
 def _level_rows(corpus: Corpus, level: Level) -> Rows:
-    decisions, context = corpus.levels[level], Context.of(corpus, level)
-    action, chance = _draws(decisions)
-    estimated = logging_probabilities(decisions, context.scaled)[np.arange(len(action)), action]
+    decisions, covariates = corpus.levels[level], Covariates.of(corpus, level)
+    action, propensity = _draws(decisions)
+    estimated = logging_probabilities(decisions, covariates.scaled)[np.arange(len(action)), action]
     to_go = return_to_go(corpus, decisions)
-    expected = context.expected(to_go)
-    factors = context.scaled @ context.factors[:, :SUMMARY_FACTORS]
+    baseline = covariates.baseline(to_go)
+    factors = covariates.scaled @ covariates.factors[:, :SUMMARY_FACTORS]
     summary = np.column_stack([standardised(corpus.pretest)[decisions.episode], factors]).astype(np.float32)
     return Rows(
         episode=decisions.episode,
         action=action,
-        chance=chance,
-        estimated_chance=np.where((action >= 0) & ~decisions.overridden, estimated, np.nan),
+        propensity=propensity,
+        estimated_propensity=np.where((action >= 0) & ~decisions.overridden, estimated, np.nan),
         reward=np.where(last_row(decisions.episode) == np.arange(len(action)), 0, decisions.reward),
-        expected=expected,
-        surprise=np.nan_to_num(to_go - expected),
+        baseline=baseline,
+        residual=np.nan_to_num(to_go - baseline),
         summary=np.pad(summary, ((0, 0), (0, SUMMARY_FACTORS + 1 - summary.shape[1]))),
         parent=decisions.parent if "problem" in corpus.levels else np.full(len(action), -1),
     )
@@ -125,15 +127,15 @@ def _draws(decisions: Decisions) -> tuple[Indices, Array]:
     return action, np.where(stated, drawn, shown)
 
 
-def _replay(corpus: Corpus, level: Level, trial: Trial | None, exploration: float) -> tuple[Array, Array]:
+def _replay(corpus: Corpus, level: Level, holdout: Holdout | None, exploration: float) -> tuple[Array, Array]:
     decisions = corpus.levels[level]
     allowed, count = decisions.allowed, decisions.allowed.sum(1).clip(1)
-    chances, q = allowed / count[:, None], np.zeros(allowed.shape)
-    for policy, judges in trial.models if trial else ():
-        at = np.flatnonzero(judges[decisions.episode] & allowed.any(1))
+    probabilities, q = allowed / count[:, None], np.zeros(allowed.shape)
+    for policy, evaluated in holdout.models if holdout else ():
+        at = np.flatnonzero(evaluated[decisions.episode] & allowed.any(1))
         state = decisions.state[at][:, [corpus.features.index(name) for name in policy.features]]
         rows = state, decisions.episode[at], allowed[at], decisions.problem[at]
-        q[at], chances[at], _ = policy.replay(level, decisions.actions, *rows, exploration=exploration)
+        q[at], probabilities[at], _ = policy.replay(level, decisions.actions, *rows, exploration=exploration)
     known = allowed & np.isfinite(q)
     mean = np.where(known, q, 0).sum(1) / known.sum(1).clip(1)
-    return chances, np.nan_to_num(q[np.arange(len(q)), _draws(decisions)[0]] - mean)
+    return probabilities, np.nan_to_num(q[np.arange(len(q)), _draws(decisions)[0]] - mean)

@@ -41,9 +41,9 @@ class Evidence(Record):
     students_to_settle: int | None
     """How many students in all, logged like these, would give a verdict four times in five."""
     judged_by_version: int
-    """Students with an outcome who judge the version itself."""
+    """Students with an outcome on whom the version itself is evaluated."""
     judged_by_refits: int
-    """Those who helped to fit the version, and so judge a refit that left them out."""
+    """Those who helped to fit the version, and so evaluate a refit that left them out."""
     exploration: float
     propensities: Literal["logged", "estimated"]
     outcome_sd: float | None

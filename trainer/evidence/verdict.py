@@ -19,17 +19,19 @@ POWER = 0.8
 
 def boundary(looks: Sequence[int]) -> float:
     """The z that the largest of these class sizes must reach (Lan and DeMets' alpha spending, by simulation)."""
-    rng, z, earlier, bar = np.random.default_rng(0), np.zeros(paths := 100_000), 0, np.inf
+    rng, z, earlier, critical_z = np.random.default_rng(0), np.zeros(paths := 100_000), 0, np.inf
     for students in sorted(set(looks) - {0}):
         memory = earlier / students
         z = memory * z + np.sqrt(1 - memory**2) * rng.standard_normal(len(z))
         surviving = int(paths * (1 - FALSE_ALARMS * students / (students + HALF_SPENT_AT)))
         z = np.partition(z, surviving - 1)[:surviving]
-        earlier, bar = students, z[-1]
-    return max(float(bar), float(stats.norm.isf(0.025)))
+        earlier, critical_z = students, z[-1]
+    return max(float(critical_z), float(stats.norm.isf(0.025)))
 
 
-def decide(difference: Difference, estimate: Estimate, bar: float, doubts: list[str]) -> tuple[Verdict, list[str]]:
+def decide(
+    difference: Difference, estimate: Estimate, critical_z: float, doubts: list[str]
+) -> tuple[Verdict, list[str]]:
     """The verdict and its reasons. Any doubt about an assumption withholds both `better` and `worse`."""
     if estimate.low is None or estimate.high is None or estimate.students < MIN_STUDENTS:
         few = f"A verdict needs {MIN_STUDENTS} students who can judge it, and there are {estimate.students}."
@@ -37,9 +39,10 @@ def decide(difference: Difference, estimate: Estimate, bar: float, doubts: list[
     doubts = doubts + _doubts(difference)
     gains, error = difference.plausible, difference.first_order[1]
     if estimate.low <= 0 <= estimate.high:
-        doubts.append("The interval includes no difference.")
-    elif min(map(abs, gains)) < bar * error:
-        doubts.append("The interval excludes no difference, but too narrowly for the class size and the looks so far.")
+        doubts.append("The interval includes 0.")
+    elif min(map(abs, gains)) < critical_z * error:
+        side = "above" if estimate.low > 0 else "below"
+        doubts.append(f"The interval is {side} 0, but too narrowly for the class size and the looks so far.")
     elif estimate.low > 0 and difference.leaving[0] > 1.96 * difference.leaving[1]:
         doubts.append("Those who finish would do better, but more students would leave without an outcome.")
     if doubts:
@@ -51,7 +54,7 @@ def decide(difference: Difference, estimate: Estimate, bar: float, doubts: list[
     )
 
 
-def students_to_settle(difference: Difference, bar: float) -> int | None:
+def students_to_settle(difference: Difference, critical_z: float) -> int | None:
     """If the gain is as estimated, shrunk for its noise, or at least a small effect. Dropouts are counted in."""
     if difference.finished.sum() < 2 or not (error := difference.first_order[1]):
         return None
@@ -59,7 +62,7 @@ def students_to_settle(difference: Difference, bar: float) -> int | None:
     shrink = 1 / (1 + (error / (TYPICAL_GAIN_SD * spread)) ** 2)
     gain = max(shrink * min(map(abs, difference.plausible)), SMALLEST_GAIN_SD * spread)
     times = max(
-        ((bar + stats.norm.ppf(POWER)) * error / gain) ** 2,
+        ((critical_z + stats.norm.ppf(POWER)) * error / gain) ** 2,
         MIN_EFFECTIVE_STUDENTS / difference.effective_students,
         MIN_STUDENTS / difference.finished.sum(),
         1,
@@ -77,7 +80,7 @@ def _doubts(difference: Difference) -> list[str]:
     # Under a true draw the ratios average 1, whatever the student's prospects.
     checks = (
         difference.mean(signal, difference.students)
-        for signal in (np.ones(len(rows.expected)), standardised(rows.expected))
+        for signal in (np.ones(len(rows.baseline)), standardised(rows.baseline))
     )
     if any(abs(mean) > MISFIT_Z * error + 1e-3 for mean, error in checks):
         doubts.append(

@@ -1,4 +1,4 @@
-"""What could be expected of a student before each decision. Taking it out leaves the action's doing, and luck."""
+"""The outcome baseline: a cross-fitted prediction of a student's return from all that was known before a decision."""
 
 from dataclasses import dataclass
 
@@ -14,53 +14,56 @@ from trainer.nuisance.ridge import FITTED_ROWS, held_out_ridge
 from trainer.scaling import fit_scaler
 
 PRETEST_KNOTS = (0.15, 0.4, 0.6, 0.8, 0.9)
+"""As quantiles."""
+FACTOR_SCALE, FEATURE_SCALE, STAGE_1_SCALE = 0.7, 0.15, 3
+"""Ridge chooses one penalty for all columns. Scaling a column by s divides its share of that by s squared."""
+COMPETENCE_COLUMNS, STAGE_1_COLUMNS = 4, 2
+"""How many columns after `Covariates.initial` are left unpenalised with it, in stage 1 and in stage 2."""
 
 
 @dataclass(frozen=True)
-class Context:
+class Covariates:
     """All that was known before each decision of one level."""
 
     episode: Indices
     scaler: Scaler
     scaled: Floats
+    """[decision, feature]"""
     factors: Floats
     """[feature, factor]"""
     competence: Floats
     """[feature] the weights that best predict the pretest."""
-    start: Floats
-    """[decision, column] the position in the episode, then a spline of the pretest."""
+    initial: Floats
+    """[decision, column] the position in the episode, then a linear spline of the pretest."""
     trend: Floats
-    """[decision, column] competence and the factors, now and averaged over the episode so far."""
+    """[decision, column] competence, then the factor scores: now, and averaged over the episode so far."""
 
     @classmethod
-    def of(cls, corpus: Corpus, level: Level) -> "Context":
+    def of(cls, corpus: Corpus, level: Level) -> "Covariates":
         episode, state = corpus.levels[level].episode, corpus.levels[level].state
         scaler = fit_scaler(state)
         scaled, pretest, step = scaler(state), corpus.pretest[episode], position(episode)
         factors = factor_weights(scaled[sample_rows(len(scaled), FITTED_ROWS)])
         competence = held_out_ridge(scaled, pretest, episode)[1]
         competence /= (scaled @ competence).std() or 1
-        now = scaled @ np.column_stack([competence, 0.7 * factors])
+        now = scaled @ np.column_stack([competence, FACTOR_SCALE * factors])
         so_far = (sum_before(now, episode) + now) / (step[:, None] + 1)
         time, pretest = standardised(step), standardised(pretest)
         knots = np.maximum(pretest[:, None] - np.quantile(pretest, PRETEST_KNOTS), 0)
-        start = _columns(time, pretest, knots, np.isnan(corpus.pretest[episode]))
+        initial = _columns(time, pretest, knots, np.isnan(corpus.pretest[episode]))
         trend = _columns(now[:, 0] * time, so_far[:, 0] * time, now[:, 0], so_far[:, 0], now[:, 1:], so_far[:, 1:])
-        return cls(episode, scaler, scaled, factors, competence, start, trend)
+        return cls(episode, scaler, scaled, factors, competence, initial, trend)
 
-    def expected(self, target: NDArray) -> Array:
-        """A held-out prediction: a linear one, then bent by how it bears on the pretest and the time."""
-        free, time, pretest = self.start.shape[1], self.start[:, 0], self.start[:, 1]
-        inputs = _columns(self.start, self.trend, 0.15 * self.scaled)
-        linear = held_out_ridge(inputs, target, self.episode, free=free + 4)[0]
-        news = standardised(linear - held_out_ridge(self.start, target, self.episode, free=free)[0])
-        inputs = _columns(self.start, news, 3 * standardised(linear), news * time, news * pretest, news * pretest**2)
-        return held_out_ridge(inputs, target, self.episode, free=free + 2)[0]
-
-    def spread(self, residual: Array) -> Array:
-        """The residual's typical size at each row."""
-        size = held_out_ridge(self.start, np.abs(residual), self.episode)[0]
-        return np.maximum(size, 0.3 * size.mean() or 1)
+    def baseline(self, target: NDArray) -> Array:
+        """Two-stage cross-fitted ridge; stage 2 interacts stage 1 with the pretest and the position."""
+        width, time, pretest = self.initial.shape[1], self.initial[:, 0], self.initial[:, 1]
+        inputs = _columns(self.initial, self.trend, FEATURE_SCALE * self.scaled)
+        stage_1 = held_out_ridge(inputs, target, self.episode, unpenalised=width + COMPETENCE_COLUMNS)[0]
+        from_initial = held_out_ridge(self.initial, target, self.episode, unpenalised=width)[0]
+        from_states = standardised(stage_1 - from_initial)
+        interactions = from_states * time, from_states * pretest, from_states * pretest**2
+        inputs = _columns(self.initial, from_states, STAGE_1_SCALE * standardised(stage_1), *interactions)
+        return held_out_ridge(inputs, target, self.episode, unpenalised=width + STAGE_1_COLUMNS)[0]
 
 
 def return_to_go(corpus: Corpus, decisions: Decisions) -> Array:

@@ -1,4 +1,4 @@
-"""Compresses many noisy features into the few causes behind them."""
+"""Factor analysis: a few latent factors behind many noisy features."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The logging policy, where the log does not state it in full."""
+"""Propensities of every action, estimated where the log does not state them."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,22 +16,22 @@ STATE_PENALTY, PROBLEM_PENALTY = 30.0, 0.5
 
 def logging_probabilities(decisions: Decisions, scaled: Floats) -> Array:
     """[decision, action] as logged; else uniform, if every logged propensity says so; else estimated."""
-    chances = decisions.probabilities.copy()
-    unknown = np.isnan(chances).any(1) | decisions.overridden
-    chances[unknown] = (decisions.allowed / decisions.allowed.sum(1, keepdims=True).clip(1))[unknown]
+    propensities = decisions.probabilities.copy()
+    unknown = np.isnan(propensities).any(1) | decisions.overridden
+    propensities[unknown] = (decisions.allowed / decisions.allowed.sum(1, keepdims=True).clip(1))[unknown]
     forced = unknown & (decisions.propensity >= CERTAIN)
-    chances[forced] = np.eye(len(decisions.actions))[decisions.action[forced]]
+    propensities[forced] = np.eye(len(decisions.actions))[decisions.action[forced]]
     rows = np.flatnonzero(unknown & ~forced & (decisions.action >= 0))
     action, problem = decisions.action[rows], np.unique(decisions.problem[rows], return_inverse=True)[1]
-    if np.allclose(decisions.propensity[rows], chances[rows, action], rtol=0.02):
-        return chances
+    if np.allclose(decisions.propensity[rows], propensities[rows, action], rtol=0.02):
+        return propensities
     shown = np.zeros((problem.max() + 1, len(decisions.actions)), bool)
     shown[problem, action] = True
     # With no propensity to say otherwise, an action that a problem never shows was no alternative there.
     possible = decisions.allowed[rows] & (shown[problem] | np.isfinite(decisions.propensity[rows, None]))
     possible[np.arange(len(rows)), action] = True
-    chances[rows] = _multinomial(scaled[rows], problem, action, possible)
-    return chances
+    propensities[rows] = _multinomial(scaled[rows], problem, action, possible)
+    return propensities
 
 
 def _multinomial(scaled: Floats, problem: Indices, action: Indices, possible: Mask) -> Array:
@@ -41,13 +41,13 @@ def _multinomial(scaled: Floats, problem: Indices, action: Indices, possible: Ma
     at = sample_rows(len(action), FITTED_ROWS)
     state, taken = scaled[at], np.eye(actions)[action[at]]
 
-    def log_chances(weights: Array, state: Floats, rows: Indices | slice) -> Array:
+    def log_propensities(weights: Array, state: Floats, rows: Indices | slice) -> Array:
         logits = state @ weights[:features].astype(np.float32) + weights[features:][problem[rows]]
         return log_softmax(np.where(possible[rows], logits, -1e9), 1)
 
     def loss(flat: Array) -> tuple[float, Array]:
         weights = flat.reshape(-1, actions)
-        logs = log_chances(weights, state, at)
+        logs = log_propensities(weights, state, at)
         error, gradient = np.exp(logs) - taken, penalty * weights
         gradient[:features] += state.T @ error.astype(np.float32)
         np.add.at(gradient[features:], problem[at], error)
@@ -55,4 +55,4 @@ def _multinomial(scaled: Floats, problem: Indices, action: Indices, possible: Ma
 
     start = np.zeros((features + problems) * actions)
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-    return np.exp(log_chances(fitted.reshape(-1, actions), scaled, slice(None)))
+    return np.exp(log_propensities(fitted.reshape(-1, actions), scaled, slice(None)))

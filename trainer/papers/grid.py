@@ -11,7 +11,7 @@ from registry.policy import Floats, Indices, draw_probabilities
 from trainer.corpus import Corpus
 from trainer.episodes import position
 from trainer.evidence.estimators import Trajectories
-from trainer.learner import Report
+from trainer.learner import Diagnostics
 from trainer.nuisance.propensities import logging_probabilities
 from trainer.papers.credit import Vector
 from trainer.papers.figures import ecr_figure, pdis_figure
@@ -30,25 +30,27 @@ def candidates(settings: TrainSettings) -> dict[str, TrainSettings]:
     return grid
 
 
-def search(corpus: Corpus, settings: TrainSettings, runner: Runner, report: Report) -> TrainSettings:
-    """The settings whose top-level policy has the highest PDIS. Nothing is fitted on the students that judge it."""
+def search(corpus: Corpus, settings: TrainSettings, runner: Runner, diagnostics: Diagnostics) -> TrainSettings:
+    """The settings whose top-level policy has the highest PDIS. Nothing is fitted on the validation students."""
     validation = choose_students(len(corpus), settings)
     task = next(make_tasks(corpus.take(~validation), settings, runner.progress))
-    judge, grid = Judge(task, corpus.take(validation), settings), candidates(settings)
-    starts = judge.samples.take(judge.samples.first)
+    validation_set, grid = Validation(task, corpus.take(validation), settings), candidates(settings)
+    starts = validation_set.samples.take(validation_set.samples.first)
     jobs = [replace(task.job(candidate), starts=starts) for candidate in grid.values()]
     outcomes = dict(zip(grid, zip(jobs, runner.run(jobs, f"Fitting {len(jobs)} models"), strict=True), strict=True))
     fits = {name: (job, outcome) for name, (job, outcome) in outcomes.items() if isinstance(outcome, Trained)}
     if not fits:
         raise Diverged(f"no model in the grid converged; the first: {next(iter(outcomes.values()))[1]}")
     if diverged := [name for name in grid if name not in fits]:
-        report.notes.append(f"Left out of the grid because they diverged: {', '.join(diverged)}.")
+        diagnostics.notes.append(f"Left out of the grid because they diverged: {', '.join(diverged)}.")
 
-    estimates = {name: judge.pdis(judge.samples.values(fit.network(job))) for name, (job, fit) in fits.items()}
+    estimates = {
+        name: validation_set.pdis(validation_set.samples.values(fit.network(job))) for name, (job, fit) in fits.items()
+    }
     winner = max(estimates, key=lambda name: estimates[name][0])
-    _describe_ranking(estimates, winner, judge, report)
+    _describe_ranking(estimates, winner, validation_set, diagnostics)
     if settings.rewards != "delayed":
-        _compare_rewards(task, *fits[winner], runner, report)
+        _compare_rewards(task, *fits[winner], runner, diagnostics)
     return grid[winner]
 
 
@@ -57,7 +59,7 @@ def pdis(ratio: Vector, reward: Vector, run: Indices, discount: float) -> Vector
     return np.bincount(run, discount ** position(run) * Trajectories(run, ratio, reward).weight * reward)
 
 
-class Judge:
+class Validation:
     """The validation students' decisions, with rewards from a model that never saw them."""
 
     def __init__(self, task: Task, validation: Corpus, settings: TrainSettings) -> None:
@@ -84,29 +86,31 @@ class Judge:
         return pdis(ratio, self.reward, self.samples.run, self.settings.discount)
 
 
-def _describe_ranking(estimates: dict[str, tuple[float, float]], winner: str, judge: Judge, report: Report) -> None:
+def _describe_ranking(
+    estimates: dict[str, tuple[float, float]], winner: str, validation_set: Validation, diagnostics: Diagnostics
+) -> None:
     ranking = [{"model": name, "pdis": value, "standard_error": error} for name, (value, error) in estimates.items()]
-    report.files["grid.json"] = json.dumps(sorted(ranking, key=lambda row: -row["pdis"]), indent=2).encode()
-    report.files["figure4_pdis.png"] = pdis_figure(estimates, winner)
-    report.metrics |= {f"pdis/{name.replace('=', '')}": value for name, (value, _) in estimates.items()}
-    report.chosen["model"] = winner
+    diagnostics.files["grid.json"] = json.dumps(sorted(ranking, key=lambda row: -row["pdis"]), indent=2).encode()
+    diagnostics.files["figure4_pdis.png"] = pdis_figure(estimates, winner)
+    diagnostics.metrics |= {f"pdis/{name.replace('=', '')}": value for name, (value, _) in estimates.items()}
+    diagnostics.chosen["model"] = winner
     value, error = estimates[winner]
-    report.notes.append(
+    diagnostics.notes.append(
         f"{winner} ranks first of {len(estimates)} by PDIS: {value:+.3g} over random, standard error {error:.2g}."
         " The best of several noisy estimates flatters, so this is not evidence for the policy."
     )
-    if judge.estimated:
-        report.notes.append("The log lacks propensities, so PDIS used estimates of them.")
+    if validation_set.estimated:
+        diagnostics.notes.append("The log lacks propensities, so PDIS used estimates of them.")
 
 
-def _compare_rewards(task: Task, job: Job, fit: Trained, runner: Runner, report: Report) -> None:
+def _compare_rewards(task: Task, job: Job, fit: Trained, runner: Runner, diagnostics: Diagnostics) -> None:
     delayed = replace(job, reward=delayed_reward(task.decisions, task.samples))
     (outcome,) = runner.run([delayed], "Fitting the winner on delayed rewards")
     curves = {"inferred": fit.curve("ecr")}
     if isinstance(outcome, Trained):
         curves["delayed"] = outcome.curve("ecr")
     else:
-        report.notes.append("On delayed rewards the same model diverged, so Figure 5 has one curve.")
-    report.curves |= {f"ecr/{name}": curve for name, curve in curves.items()}
+        diagnostics.notes.append("On delayed rewards the same model diverged, so Figure 5 has one curve.")
+    diagnostics.curves |= {f"ecr/{name}": curve for name, curve in curves.items()}
     labelled = {f"{name} rewards": curve for name, curve in curves.items()}
-    report.files["figure5_ecr.png"] = ecr_figure(labelled, job.settings.dqn.label)
+    diagnostics.files["figure5_ecr.png"] = ecr_figure(labelled, job.settings.dqn.label)

@@ -7,7 +7,7 @@ import numpy as np
 
 from registry.policy import Head, LevelPolicy, Mode, Policy
 from trainer.corpus import Corpus
-from trainer.learner import Fit, Progress, Report, silent
+from trainer.learner import Diagnostics, Fit, Progress, silent
 from trainer.papers.critical import gap_threshold
 from trainer.papers.device import find_device
 from trainer.papers.figures import reward_figure
@@ -24,22 +24,22 @@ Key = tuple[str, str]
 def fit(corpus: Corpus, settings: TrainSettings, progress: Progress = silent) -> Fit:
     """Choose a model from the grid if asked to; then infer rewards and fit each level's networks."""
     find_device(settings.device)
-    corpus, report, runner = corpus.take(np.isfinite(corpus.outcome)), Report(), Runner(settings, progress)
+    corpus, diagnostics, runner = corpus.take(np.isfinite(corpus.outcome)), Diagnostics(), Runner(settings, progress)
     if settings.search:
-        settings = search(corpus, settings, runner, report)
-    tasks = {task.level: task for task in make_tasks(corpus, settings, progress, report)}
+        settings = search(corpus, settings, runner, diagnostics)
+    tasks = {task.level: task for task in make_tasks(corpus, settings, progress, diagnostics)}
     jobs = {key: pair for task in tasks.values() for key, pair in _jobs(task, settings)}
     outcomes = iter(runner.run([job for pair in jobs.values() for job in pair], "Fitting Q-networks"))
-    heads = {key: _head(key, [(job, next(outcomes)) for job in pair], report) for key, pair in jobs.items()}
+    heads = {key: _head(key, [(job, next(outcomes)) for job in pair], diagnostics) for key, pair in jobs.items()}
     levels: dict[str, LevelPolicy] = {}
     for level, task in tasks.items():
         by_problem = {problem: head for (at, problem), head in heads.items() if at == level and problem}
         levels[level] = LevelPolicy(task.actions, task.scaler, heads[level, ""], by_problem, task.reward_test)
-        _describe(task, levels[level], report)
+        _describe(task, levels[level], diagnostics)
     if runner.resumed:
-        report.notes.append(f"Networks kept from an interrupted run: {runner.resumed}.")
+        diagnostics.notes.append(f"Networks kept from an interrupted run: {runner.resumed}.")
     mode: Mode = "critical_optimal" if settings.learner == "critical_dqn" else "full"
-    return Fit(Policy(corpus.features, corpus.skill_slots, levels, mode), report)
+    return Fit(Policy(corpus.features, corpus.skill_slots, levels, mode), diagnostics)
 
 
 def _jobs(task: Task, settings: TrainSettings) -> Iterator[tuple[Key, list[Job]]]:
@@ -69,23 +69,23 @@ def _problems_with_enough_data(task: Task, settings: TrainSettings) -> dict[str,
     return {str(names[index]): problem == index for index in enough}
 
 
-def _head(key: Key, fits: list[tuple[Job, Trained | Diverged]], report: Report) -> Head:
+def _head(key: Key, fits: list[tuple[Job, Trained | Diverged]], diagnostics: Diagnostics) -> Head:
     networks = []
     for (job, outcome), name in zip(fits, ("q", "critical_q"), strict=False):
         if isinstance(outcome, Diverged):
             raise outcome
         networks.append(outcome.network(job))
         if not key[1]:
-            report.curves |= {f"{key[0]}/{name}/{curve}": outcome.curve(curve) for curve in ("loss", "ecr")}
+            diagnostics.curves |= {f"{key[0]}/{name}/{curve}": outcome.curve(curve) for curve in ("loss", "ecr")}
     threshold = gap_threshold(job.samples.values(networks[-1]), job.samples.allowed, job.settings.critical.gap_quantile)
     return Head(networks[0], threshold, *networks[1:])
 
 
-def _describe(task: Task, policy: LevelPolicy, report: Report) -> None:
-    report.chosen[f"{task.level}/gap_threshold"] = policy.pooled.gap_threshold
+def _describe(task: Task, policy: LevelPolicy, diagnostics: Diagnostics) -> None:
+    diagnostics.chosen[f"{task.level}/gap_threshold"] = policy.pooled.gap_threshold
     if task.inferred.network:
-        report.files[f"{task.level}_rewards.png"] = reward_figure(task.inferred, task.reward_test)
+        diagnostics.files[f"{task.level}_rewards.png"] = reward_figure(task.inferred, task.reward_test)
     if policy.by_problem:
-        report.notes.append(
+        diagnostics.notes.append(
             f"{len(policy.by_problem)} problems have a step policy of their own; any other uses the pooled one."
         )

@@ -11,7 +11,7 @@ from registry.policy import Indices, Mask, RewardTest, Scaler
 from trainer.checks import learnable_actions
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import position
-from trainer.learner import Progress, Report, silent
+from trainer.learner import Diagnostics, Progress, silent
 from trainer.papers.credit import Credit, Inferred, Vector
 from trainer.papers.critical import fit_reward_test
 from trainer.papers.gp import infer_gp
@@ -46,11 +46,11 @@ def choose_students(count: int, settings: TrainSettings) -> Mask:
 
 
 def make_tasks(
-    corpus: Corpus, settings: TrainSettings, progress: Progress = silent, report: Report | None = None
+    corpus: Corpus, settings: TrainSettings, progress: Progress = silent, diagnostics: Diagnostics | None = None
 ) -> Iterator[Task]:
     """The outcome is split over problems, and then each faded problem's share over its steps."""
     tasks: dict[Level, Task] = {}
-    corpus, report = corpus.take(np.isfinite(corpus.outcome)), report or Report()
+    corpus, diagnostics = corpus.take(np.isfinite(corpus.outcome)), diagnostics or Diagnostics()
     for level in ("problem", "step"):
         if level not in corpus.levels:
             continue
@@ -58,7 +58,9 @@ def make_tasks(
         rows = (decisions.action >= 0) & ~_fixed_by_option(corpus, level)
         actions, students = learnable_actions(decisions.take(rows)), len(np.unique(decisions.episode[rows]))
         if not actions or students < max(3, settings.min_students // 2):
-            report.notes.append(f"No {level}-level policy was learned: too few students met a choice at that level.")
+            diagnostics.notes.append(
+                f"No {level}-level policy was learned: too few students met a choice at that level."
+            )
             continue
         local = level == "step" and ("problem" in tasks or settings.per_problem)
         run = number_runs(decisions.episode, *((decisions.parent, decisions.problem) if local else ()))
@@ -70,7 +72,7 @@ def make_tasks(
         if settings.learner == "critical_dqn" and settings.critical.reward_test and inferred.network:
             reward_test = fit_reward_test(inferred.network, samples, settings.critical)
         tasks[level] = Task(level, decisions, actions, scaler, samples, credit, inferred, reward_test)
-        _describe(tasks[level], settings, report)
+        _describe(tasks[level], settings, diagnostics)
         yield tasks[level]
     if not tasks:
         raise UserError("no level has two actions to compare among the students left to fit; gather more students")
@@ -134,20 +136,23 @@ def _nearest_sample(episode: Indices, rows: Indices) -> Indices:
     return before + ((before < 0) | (episode[rows[before]] != episode))
 
 
-def _describe(task: Task, settings: TrainSettings, report: Report) -> None:
+def _describe(task: Task, settings: TrainSettings, diagnostics: Diagnostics) -> None:
     prefix, inferred = f"{task.level}/reward", task.inferred
     of_the_mean = task.credit.held_out_error(task.credit.fitting_mean)
-    report.metrics |= {f"{prefix}/held_out_rmse": inferred.held_out_error, f"{prefix}/rmse_of_the_mean": of_the_mean}
-    report.chosen |= {f"{prefix}/{name}": value for name, value in inferred.chosen.items()}
-    report.curves |= {f"{prefix}/{name}": curve for name, curve in inferred.curves.items()}
+    diagnostics.metrics |= {
+        f"{prefix}/held_out_rmse": inferred.held_out_error,
+        f"{prefix}/rmse_of_the_mean": of_the_mean,
+    }
+    diagnostics.chosen |= {f"{prefix}/{name}": value for name, value in inferred.chosen.items()}
+    diagnostics.curves |= {f"{prefix}/{name}": curve for name, curve in inferred.curves.items()}
     if inferred.variance is not None:
-        report.metrics[f"{prefix}/posterior_sd"] = float(np.sqrt(inferred.variance.mean()))
+        diagnostics.metrics[f"{prefix}/posterior_sd"] = float(np.sqrt(inferred.variance.mean()))
     if task.reward_test:
-        report.chosen |= {f"{prefix}/low": task.reward_test.low, f"{prefix}/high": task.reward_test.high}
+        diagnostics.chosen |= {f"{prefix}/low": task.reward_test.low, f"{prefix}/high": task.reward_test.high}
     if inferred.network:
-        report.notes.append(
+        diagnostics.notes.append(
             f"{task.level.capitalize()}-level rewards ({settings.rewards}): held-out error"
             f" {inferred.held_out_error:.3g}, against {of_the_mean:.3g} for predicting the mean."
         )
     elif settings.learner == "critical_dqn":
-        report.notes.append(f"Delayed rewards have no model, so only the Q gap marks critical {task.level}s.")
+        diagnostics.notes.append(f"Delayed rewards have no model, so only the Q gap marks critical {task.level}s.")

@@ -107,16 +107,11 @@ def _find(registry: "Registry", study: "Study", reference: str) -> int:
 
 def _judge(home: "Home", study: "Study", registry: "Registry", version: int | None) -> "Evidence":
     from features.warehouse import Warehouse
-    from trainer.evaluation import Judge
-    from trainer.evidence.assessment import assess
-    from trainer.loading import load_corpus
+    from trainer import pipeline
     from tutorloop.progress import show_progress
 
-    corpus, _ = load_corpus(Warehouse(home), study)
-    if version is None:
-        return assess(corpus, None, exploration=1)
     with show_progress() as progress:
-        return Judge(registry, study, home.key(), progress).evaluate(corpus, version)
+        return pipeline.evaluate(Warehouse(home), registry, study, version, progress)
 
 
 def _title(study: "Study", version: int | None) -> str:

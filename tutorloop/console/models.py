@@ -14,8 +14,8 @@ from registry.profile import PROFILE_FILE, Spread, read_profile, spreads
 from registry.serving.attribution import Situation, lead_and_effects
 from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel
 from registry.store import Registry
-from trainer.evaluation import EVIDENCE_FILE, LATEST_FILE
 from trainer.evidence.record import Evidence
+from trainer.versions import EVIDENCE_FILE, LATEST_FILE
 from tutorloop.rows import Record
 
 VERSIONS_SHOWN = 20

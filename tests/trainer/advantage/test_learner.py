@@ -69,7 +69,7 @@ def test_immediate_rewards_are_used_where_the_sum_is_too_noisy():
     decisions = (corpus := logged(100, 40)).levels["problem"]
     reward = 0.3 * by_sign(decisions.state, decisions.action) + np.random.default_rng(1).normal(size=4000)
     corpus = replace(changed(corpus, reward=reward), outcome=np.bincount(decisions.episode, reward))
-    assert fit(corpus).report.chosen["problem.target"] == "next reward"
+    assert fit(corpus).diagnostics.chosen["problem.target"] == "next reward"
     assert best(corpus, [[-1, 0, 0], [1, 0, 0]]) == [0, 1]
 
 

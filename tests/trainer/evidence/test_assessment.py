@@ -9,17 +9,18 @@ from benchmarks.calibration import judged
 from tests.registry.policies import constant_policy
 from tests.trainer.logs import changed, linear_policy, logged, nothing, two_levels, without_propensities
 from trainer.evidence.assessment import Champion, assess
+from trainer.evidence.holdout import held_out
 from trainer.evidence.log import Log
 from trainer.evidence.text import render
 from trainer.evidence.verdict import boundary
-from trainer.split import cross_fitted, held_out
+from trainer.split import cross_fitted
 
 ALWAYS_PS = linear_policy(0, 1)
 
 
 def judge(corpus, policy=None, exploration=0.0, **options):
-    trial = held_out(policy or linear_policy(), np.ones(len(corpus), bool))
-    evidence = assess(corpus, trial, exploration=exploration, **options)
+    holdout = held_out(policy or linear_policy(), np.ones(len(corpus), bool))
+    evidence = assess(corpus, holdout, exploration=exploration, **options)
     assert render(evidence) and json.dumps(evidence.metrics(), allow_nan=False)
     return evidence
 
@@ -46,10 +47,10 @@ def test_the_random_policy_gains_nothing_over_a_random_log():
 def test_no_model_is_judged_on_a_student_whom_it_was_fitted_on():
     corpus, seen = logged(100), []
     fitted = np.arange(100) < 80
-    trial = cross_fitted(linear_policy(), corpus, fitted, lambda part: seen.append(set(part.student)) or ALWAYS_PS)
-    for students, (_, judges) in zip([set(corpus.student[fitted]), *seen], trial.models, strict=True):
-        assert judges.any() and not students & set(corpus.student[judges])
-    assert (np.sum([judges for _, judges in trial.models], 0) == 1).all()
+    holdout = cross_fitted(linear_policy(), corpus, fitted, lambda part: seen.append(set(part.student)) or ALWAYS_PS)
+    for students, (_, evaluated) in zip([set(corpus.student[fitted]), *seen], holdout.models, strict=True):
+        assert evaluated.any() and not students & set(corpus.student[evaluated])
+    assert (np.sum([evaluated for _, evaluated in holdout.models], 0) == 1).all()
 
 
 def test_where_nothing_matters_learned_policies_are_seldom_called_better():

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 from features.contract.errors import UserError
 from tests.trainer.papers.corpora import PROBLEM_ACTIONS, corpus, decisions, hierarchical_corpus, small
 from trainer.episodes import position
-from trainer.learner import Report, silent
+from trainer.learner import Diagnostics, silent
 from trainer.papers.credit import Credit
 from trainer.papers.critical import elbows
 from trainer.papers.gp import Exact, Inducing, best_noise, infer_gp
@@ -108,9 +108,9 @@ def test_delayed_rewards_of_unshown_decisions_are_kept():
 def test_a_level_that_few_students_met_is_left_unlearned():
     source = hierarchical_corpus(30)
     steps = source.levels["step"]
-    source.levels["step"], report = steps.take(steps.episode < 5), Report()
-    assert [task.level for task in make_tasks(source, small(), report=report)] == ["problem"]
-    assert report.notes[-1].startswith("No step-level policy was learned")
+    source.levels["step"], diagnostics = steps.take(steps.episode < 5), Diagnostics()
+    assert [task.level for task in make_tasks(source, small(), diagnostics=diagnostics)] == ["problem"]
+    assert diagnostics.notes[-1].startswith("No step-level policy was learned")
 
 
 def test_the_outcome_is_split_over_problems_and_then_over_the_steps_of_faded_ones():

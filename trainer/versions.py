@@ -1,0 +1,65 @@
+"""A study's registered versions, with what their evidence needs: the champion, their students and earlier looks."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from features.contract.errors import UserError
+from features.contract.study import Study
+from registry.policy import Mask, Policy
+from registry.serving.deployment import CHAMPION
+from registry.store import Registry
+from trainer.corpus import Corpus
+from trainer.evidence.assessment import LOGGING, Champion, assess
+from trainer.evidence.holdout import Holdout, held_out
+from trainer.evidence.record import Evidence
+from trainer.fitted_students import read_fitted_students
+
+EVIDENCE_FILE, LATEST_FILE = "evidence.json", "evidence-latest.json"
+
+
+@dataclass(frozen=True)
+class Versions:
+    registry: Registry
+    study: Study
+    key: bytes
+
+    def load(self, name: str, version: int, corpus: Corpus) -> tuple[Policy, Mask | None]:
+        """The policy, and which episodes it was fitted on, if this home can tell."""
+        policy = self.registry.policy(name, version)
+        if missing := [feature for feature in policy.features if feature not in corpus.features]:
+            raise UserError(
+                f"{name} version {version} reads {len(missing)} features that the corpus lacks, such as {missing[0]!r};"
+                " train a new version"
+            )
+        fitted = read_fitted_students(self.registry, name, version)
+        return policy, fitted.members(corpus, self.key) if fitted else None
+
+    def assess(
+        self, corpus: Corpus, holdout: Holdout, version: int | None = None, doubts: Sequence[str] = ()
+    ) -> Evidence:
+        """The evidence against the champion; or against the logging policy, if there is none or `version` is it."""
+        champion, serving = None, self.registry.first_with(CHAMPION, self.study.lineage)
+        if serving and serving != (self.study.name, version):
+            try:
+                policy, fitted = self.load(*serving, corpus)
+                unseen = np.ones(len(corpus), bool) if fitted is None else ~fitted
+                champion = Champion("{} version {}".format(*serving), held_out(policy, unseen))
+            except UserError as error:
+                doubts = [*doubts, f"The champion cannot be compared: {error}."]
+        looks, exploration = self._looks(champion.name if champion else LOGGING), self.study.serving.exploration
+        return assess(corpus, holdout, exploration=exploration, champion=champion, looks=looks, doubts=doubts)
+
+    def _looks(self, against: str) -> list[int]:
+        name = self.study.name
+        tags = (self.registry.tags(name, version) for version in self.registry.versions(name))
+        return [students for each in tags for students in json.loads(each.get("looks", "{}")).get(against, [])]
+
+
+def version_tags(evidence: Evidence, earlier: dict[str, str] | None = None) -> dict[str, str]:
+    """The verdict, and every class size at which the version was judged against each policy."""
+    looks = json.loads((earlier or {}).get("looks", "{}"))
+    looks[evidence.against] = sorted({*looks.get(evidence.against, []), evidence.headline.students})
+    return {"verdict": evidence.verdict, "verdict_against": evidence.against, "looks": json.dumps(looks)}
