@@ -20,7 +20,7 @@ VIEWS = {
             "type": "The kind of event, as in the event contract.",
             "correct": "Whether an attempt was right.",
             "action": "What a shown event says was shown.",
-            "late": "It came after the student's window of recent ids had passed it, and moved no feature.",
+            "late": "It is older than the student's recent ids reach, so it moved no feature.",
         },
     ),
     "decisions": View(

@@ -12,7 +12,11 @@ from typing import Literal
 from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
+from features.contract.events import ADMINISTRATIVE, WORK
 from features.contract.study import Study
+from features.stages import TRIGGERS, WORKED
+from features.steps import ENDS_A_STEP
+from features.timing import MAX_WORKING_GAP_S
 from features.warehouse.batches import TURN_S
 from features.warehouse.glossary import VIEWS, meaning
 from features.warehouse.schema import ALL_ACTIONS, RAW_REJECT_DAYS
@@ -22,6 +26,14 @@ def literal(value: str | float | bool | None) -> str:
     if isinstance(value, str):
         return "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
     return "NULL" if value is None else str(value)
+
+
+def _row(values: Iterable[str | float | bool | None]) -> str:
+    return f"({', '.join(map(literal, values))})"
+
+
+IS_ADMINISTRATIVE = f"(type IN {_row(ADMINISTRATIVE)})"
+"""The SQL condition that an event is a score or an enrolment."""
 
 
 def identifier(name: str) -> str:
@@ -76,6 +88,11 @@ def script(sources: Mapping[str, str], studies: Mapping[str, Study]) -> str:
         q_values=", ".join(f"q_{action}" for action in ALL_ACTIONS),
         drawn_probabilities=", ".join(f"if(own_draw, NULL, p_{action}) AS p_{action}" for action in ALL_ACTIONS),
         chance_of_action=" ".join(f"WHEN '{action}' THEN p_{action}" for action in ALL_ACTIONS),
+        administrative=IS_ADMINISTRATIVE,
+        work=_row(WORK),
+        leaves_a_worked_problem=_row(name for name, trigger in TRIGGERS.items() if trigger.leaves_problem(WORKED)),
+        ends_a_step=_row(ENDS_A_STEP),
+        max_working_gap_s=MAX_WORKING_GAP_S,
         raw_reject_days=RAW_REJECT_DAYS,
     )
     return "\n".join(["CREATE SCHEMA stored;", *stored, views])
@@ -98,4 +115,4 @@ def comments(connection: DuckDBPyConnection, kind: Literal["VIEW", "TABLE"] = "V
 
 
 def _values(rows: list[tuple]) -> str:
-    return ", ".join("(" + ", ".join(map(literal, row)) + ")" for row in rows)
+    return ", ".join(map(_row, rows))

@@ -88,7 +88,7 @@ class Lab:
 
     def states(self, study):
         """The study's decisions with their features, to compare with another's."""
-        columns = "* EXCLUDE (study, source, seq)"
+        columns = "* EXCLUDE (study, source, seq, received)"
         return self.sql(f"SELECT {columns} FROM decisions WHERE study = '{study}' ORDER BY student, seq")
 
     def stored_text(self):

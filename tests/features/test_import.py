@@ -228,3 +228,9 @@ def test_grades_and_arms_as_teachers_type_them(lab):
 def test_a_gradebooks_headings_give_the_full_marks_and_its_average_is_no_student(lab, marks):
     lab.load(f"Student ID,Pre-test {marks},Post-test {marks}\ns1,5,15\nClass average,5,15\n")
     assert lab.sql("SELECT student, pretest, posttest FROM episodes") == [("s1", 0.25, 0.75)]
+
+
+def test_an_older_log_imported_later_does_not_undo_a_withdrawal(lab):
+    lab.load(json_lines([event(900, "enrol", consent=False)]))
+    lab.load(json_lines([event(1, "enrol", consent=True)]))
+    assert lab.sql("SELECT consent FROM episodes") == [(False,)]

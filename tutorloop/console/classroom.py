@@ -5,6 +5,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from features.contract.errors import UserError
+from features.warehouse.views import IS_ADMINISTRATIVE
 from tutorloop.rows import Record, records
 
 ACTIVE_MINUTES = 5
@@ -15,7 +16,7 @@ MAP_PROBLEMS, MAP_SKILLS = 60, 14
 
 _RECENT = "study = $study AND received > now() - to_minutes($minutes)"
 _NOW = f"""
-SELECT (SELECT count(DISTINCT student) FROM stored.events WHERE {_RECENT} AND type NOT IN ('score', 'enrol')) AS active,
+SELECT (SELECT count(DISTINCT student) FROM stored.events WHERE {_RECENT} AND NOT {IS_ADMINISTRATIVE}) AS active,
        (SELECT max(received) FROM stored.decisions WHERE study = $study) AS latest,
        count(*) FILTER (received > now() - INTERVAL 1 MINUTE) / 60 AS rate,
        median(latency_ms) AS p50, quantile_cont(latency_ms, 0.99) AS p99

@@ -8,13 +8,19 @@ from duckdb import DuckDBPyConnection
 
 from features.contract.errors import UserError
 from features.contract.study import Study
-from features.timing import MAX_WORKING_GAP_S, SESSION_GAP_S
+from features.timing import working_seconds
+from features.warehouse.views import IS_ADMINISTRATIVE
 from tutorloop.rows import Record, records
 
 NO_ARM = "(no arm)"
 STAGES = ("excluded", "in_progress", "dropped", "no_pretest", "analysed")
 
-_STUDENTS = """
+_TRAINING_EVENTS = f"""
+FROM events JOIN episodes USING (study, student)
+WHERE study = $study AND NOT {IS_ADMINISTRATIVE} AND phase IS DISTINCT FROM 'test'
+  AND coalesce(time <= posttest_at, true)
+"""
+_STUDENTS = f"""
 WITH taught AS (
     SELECT student, count_if(action = 'PS')::INT AS "PS", count_if(action = 'WE')::INT AS "WE",
            count_if(action = 'FWE')::INT AS "FWE",
@@ -22,26 +28,15 @@ WITH taught AS (
            avg(critical::INT) FILTER (level = 'problem' AND len(allowed) > 1) AS critical_problem_share,
            avg(critical::INT) FILTER (level = 'step' AND len(allowed) > 1) AS critical_step_share
     FROM transitions WHERE study = $study AND action IS NOT NULL GROUP BY student
-), gaps AS (
-    SELECT student, type, epoch(time - lag(time) OVER (PARTITION BY student ORDER BY time)) AS gap
-    FROM events JOIN episodes USING (study, student)
-    WHERE study = $study AND type NOT IN ('score', 'enrol') AND phase IS DISTINCT FROM 'test'
-      AND coalesce(time <= posttest_at, true)
 ), worked AS (
-    SELECT student, count_if(type = 'hint')::INT AS hints,
-           sum(least(gap, $longest_gap)) FILTER (gap <= $session_gap) / 60 AS minutes
-    FROM gaps GROUP BY student
+    SELECT student, count_if(type = 'hint')::INT AS hints {_TRAINING_EVENTS} GROUP BY student
 )
 SELECT student, arm, class_id, stratum, status, excluded, started IS NOT NULL AS attended, pretest, posttest,
-       taught.* EXCLUDE (student), hints, minutes
+       taught.* EXCLUDE (student), hints
 FROM episodes LEFT JOIN taught USING (student) LEFT JOIN worked USING (student)
 WHERE study = $study AND consent ORDER BY student
 """
-_SCORES = """
-SELECT student, test, score, score / coalesce(max_score, 1) AS share,
-       bool_and(max_score IS NOT NULL OR score BETWEEN 0 AND 1) OVER (PARTITION BY test) AS scaled
-FROM scores WHERE study = $study
-"""
+_TIMES = f"SELECT student, source = 'live' AS live, seq, epoch(time) AS time_s, session {_TRAINING_EVENTS} AND NOT late"
 _SERVED = """
 SELECT arm, model, model_version AS version, count(*) AS decisions FROM stored.decisions
 WHERE study = $study AND arm IS NOT NULL AND student IN (SELECT student FROM episodes WHERE study = $study AND consent)
@@ -80,36 +75,48 @@ class Sample:
 
 
 def read_sample(connection: DuckDBPyConnection, study: Study) -> Sample:
-    limits = {"longest_gap": MAX_WORKING_GAP_S, "session_gap": SESSION_GAP_S}
-    students = connection.execute(_STUDENTS, {"study": study.name} | limits).df()
+    students = connection.execute(_STUDENTS, {"study": study.name}).df()
     if students.empty:
         raise UserError(
             f"study {study.name} has no students to report on; name another with --study, or import its scores"
         )
     if students["posttest"].isna().all() and (students["status"] == "complete").any():
         raise UserError(f"study {study.name} has a decision table's rewards, but no test scores; import a score table")
+    students["minutes"] = students["student"].map(_working_minutes(connection, study))
     students = students.astype(dict.fromkeys(("pretest", "posttest", *_ACTIVITY), float))
-    scores = connection.execute(_SCORES, {"study": study.name}).df()
-    main = scores["test"].isin([study.reward.pretest, study.reward.posttest])
-    shares = bool(scores["scaled"][main].all())
-    tests = ["posttest", *_add_further_tests(students, scores[~main], shares)]
+    grades = connection.execute("FROM stored.gains WHERE study = ?", [study.name]).df()
+    shares, posttests = bool(grades["shares"].all()), _posttests(grades, students)
+    for name, rows in posttests.items():
+        students[name] = students["student"].map(rows["value"]).astype(float)
     students["arm"] = students["arm"].fillna(NO_ARM if students["arm"].notna().any() else "all")
     students["unit"] = _units(students, study)
     students["stage"] = _stages(students)
-    gains = _add_gains(students, tests, study, shares)
+    gains = _add_gains(students, posttests, study, shares)
     activity = [name for name in _ACTIVITY if students[name].fillna(0).any()]
     rank = {arm: position for position, arm in enumerate(study.arms)}
     students = students.sort_values("arm").sort_values("arm", key=lambda arms: arms.map(rank), kind="stable")
-    return Sample(study, students, tests, gains, activity, shares, records(connection, _SERVED, study=study.name))
+    return Sample(
+        study, students, [*posttests], gains, activity, shares, records(connection, _SERVED, study=study.name)
+    )
 
 
-def _add_further_tests(students: pd.DataFrame, scores: pd.DataFrame, shares: bool) -> list[str]:
-    names = []
-    for test, rows in scores.groupby("test"):
-        names.append(name := f"{test} test" if test in {*students.columns, "unit", "stage", "gain"} else str(test))
-        values = rows.set_index("student")["share" if shares and rows["scaled"].all() else "score"]
-        students[name] = students["student"].map(values)
-    return names
+def _working_minutes(connection: DuckDBPyConnection, study: Study) -> dict[str, float]:
+    """By the features' own rule. A student's imported and live events have a clock each, as they do there."""
+    events = connection.sql(_TIMES, params={"study": study.name}).pl()
+    logs = events.sort("seq").group_by("student", "live").agg("time_s", "session").sort("live")
+    minutes: dict[str, float] = {}
+    for student, _, times_s, sessions in logs.iter_rows(buffer_size=100):
+        if len(times_s) > 1:
+            minutes[student] = minutes.get(student, 0) + working_seconds(times_s, sessions) / 60
+    return minutes
+
+
+def _posttests(grades: pd.DataFrame, students: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each post-test's grades by student, the main one first, under a name that no other column has."""
+    grades, taken = grades.set_index("student"), {*students.columns, "unit", "stage", "gain"}
+    further = grades[~(grades["is_pretest"] | grades["is_posttest"])].groupby("test")
+    main = {"posttest": grades[grades["is_posttest"]]}
+    return main | {f"{test} test" if test in taken else str(test): rows for test, rows in further}
 
 
 def _units(students: pd.DataFrame, study: Study) -> "pd.Series[str]":
@@ -133,13 +140,12 @@ def _stages(students: pd.DataFrame) -> np.ndarray:
     return np.select(list(conditions.values()), list(conditions), "dropped")
 
 
-def _add_gains(students: pd.DataFrame, tests: list[str], study: Study, shares: bool) -> list[str]:
-    """The plain gain, and for each post-test on the pretest's scale, the study's normalised gain."""
-    gains = {"gain": students["posttest"] - students["pretest"]}
+def _add_gains(students: pd.DataFrame, posttests: dict[str, pd.DataFrame], study: Study, shares: bool) -> list[str]:
+    """The plain gain, and for each post-test, the study's normalised gain where its scale allows one."""
+    gains = {"gain": posttests["posttest"]["gain"]}
     if shares:
         formula = "nlg" if study.reward.outcome == "nlg" else "sqrt_nlg"
-        room = (1 - students["pretest"]).where(students["pretest"] < 1) ** (1 if formula == "nlg" else 0.5)
-        scaled = [test for test in tests if test == "posttest" or students[test].max() <= 1]
-        gains |= {f"{test} {formula}": (students[test] - students["pretest"]) / room for test in scaled}
-    students[list(gains)] = pd.DataFrame(gains)
+        gains |= {f"{test} {formula}": rows[formula] for test, rows in posttests.items()}
+    for name, values in gains.items():
+        students[name] = students["student"].map(values).astype(float)
     return list(gains)

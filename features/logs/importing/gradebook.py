@@ -15,6 +15,7 @@ from features.resends import no_recent_ids
 from features.state import StudentState
 from features.warehouse.home import Home
 from features.warehouse.pseudonyms import Pseudonymiser
+from features.warehouse.views import IS_ADMINISTRATIVE
 
 
 def match_ids(graded: Iterable[str], roster: set[str]) -> dict[str, list[str]]:
@@ -38,10 +39,9 @@ class GradebookImport:
         self._last_seq = {student: seq for student, _, seq in students}
         self._working = {student for student, worked, _ in students if worked}
         self._working |= {student for name, student in draft.summary.students if name == study}
-        stored = "SELECT student, id FROM stored.events WHERE study = ? AND type IN ('score', 'enrol')"
+        stored = f"SELECT student, id FROM stored.events WHERE study = ? AND {IS_ADMINISTRATIVE}"
         self._ids = set(connection.execute(stored, [study]).fetchall())
-        latest = """SELECT student, test, score, max_score FROM events WHERE study = ? AND type = 'score'
-                    QUALIFY row_number() OVER (PARTITION BY student, test ORDER BY time DESC, seq DESC) = 1
+        latest = """SELECT student, test, score, max_score FROM stored.grades WHERE study = ?
                     UNION ALL SELECT student, arm, NULL, NULL FROM events WHERE study = ? AND type = 'enrol'"""
         self._standing = set(connection.execute(latest, [study, study]).fetchall())
         self._graded: set[str] = set()

@@ -9,9 +9,9 @@ from duckdb import DuckDBPyConnection
 
 from features.contract.events import CONTRACT, EventDict
 from features.contract.identity import Key
-from features.warehouse.views import among
+from features.warehouse.views import IS_ADMINISTRATIVE, among
 
-IMPORTED_WORK = "source <> 'live' AND type NOT IN ('score', 'enrol')"
+IMPORTED_WORK = f"source <> 'live' AND NOT {IS_ADMINISTRATIVE}"
 
 
 class Ids:
@@ -42,9 +42,8 @@ class History:
         """Each student's events in the order in which they counted: imported ones, then live ones, with `source`."""
         query = """
             SELECT study, student, source, to_json(event) FROM (
-                SELECT * REPLACE (strftime(time, '%Y-%m-%dT%H:%M:%S.%fZ') AS time) FROM stored.events WHERE {}
-                QUALIFY row_number() OVER (PARTITION BY study, student, id ORDER BY source = 'live', seq NULLS LAST) = 1
-            ) AS event ORDER BY study, student, seq IS NULL, source = 'live', seq"""
+                SELECT * REPLACE (strftime(time, '%Y-%m-%dT%H:%M:%S.%fZ') AS time) FROM events WHERE {}
+            ) AS event ORDER BY study, student, late, source = 'live', seq"""
         for key, own in groupby(self._select(query, students), lambda row: row[:2]):
             yield key, [CONTRACT.validate_json(row[3]) | {"source": row[2]} for row in own]
 
