@@ -15,7 +15,7 @@ from trainer.settings import train_settings
 from tutorloop.progress import show_progress
 from tutorloop.simulation.cohort import DEMO_EFFECT, Cohort
 from tutorloop.simulation.curriculum import simulated_study
-from tutorloop.simulation.drivers import at_random, mind_reading, true_gain
+from tutorloop.simulation.drivers import at_random, oracle, true_gain
 
 AUSIN_WINNER = {"network": "lstm", "k": 3}
 CONTRASTS = [
@@ -59,7 +59,7 @@ def _induce(cohort: Cohort, iterations: int, jobs: int) -> tuple[dict[str, Polic
 
 
 def _gains(policies: dict[str, Policy], cohort: Cohort) -> dict[str, float]:
-    low, high = (true_gain(cohort, choice=choice) for choice in (at_random, mind_reading))
+    low, high = (true_gain(cohort, choice=choice) for choice in (at_random, oracle))
     taught = {name: true_gain(cohort, Teacher(cohort.study, {"champion": p}).send) for name, p in policies.items()}
     return {name: (gain - low) / (high - low) for name, gain in taught.items()}
 

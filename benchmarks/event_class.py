@@ -9,7 +9,7 @@ from registry.teacher import Teacher
 from trainer.corpus import Corpus
 from tutorloop.simulation.cohort import DEMO_EFFECT, Cohort
 from tutorloop.simulation.curriculum import simulated_study
-from tutorloop.simulation.drivers import at_random, mind_reading, true_gain
+from tutorloop.simulation.drivers import at_random, oracle, true_gain
 
 
 @dataclass(frozen=True)
@@ -33,4 +33,4 @@ class EventClass:
 
     @cached_property
     def _scale(self) -> tuple[float, float]:
-        return true_gain(self._fresh, choice=at_random), true_gain(self._fresh, choice=mind_reading)
+        return true_gain(self._fresh, choice=at_random), true_gain(self._fresh, choice=oracle)

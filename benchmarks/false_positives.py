@@ -36,8 +36,8 @@ def false_positive_rate(studies: int, students: int, *, by_class: bool, pool: in
     for _ in range(studies):
         rows = everyone[everyone["class"].isin(rng.sample(classes, -(-students // CLASS_SIZE)))].head(students)
         units = rows[study.assign_by]
-        places = draw_blocks(rows["pretest"].groupby(units).mean().to_dict(), SHARES, rng)
-        rows = rows.assign(unit=units, arm=[places[unit].arm for unit in units], stage="analysed").dropna()
+        allocations = draw_blocks(rows["pretest"].groupby(units).mean().to_dict(), SHARES, rng)
+        rows = rows.assign(unit=units, arm=[allocations[unit].arm for unit in units], stage="analysed").dropna()
         findings = Analysis(Sample(study, rows, ["posttest"], [], [], True, [])).findings
         alarms += any(finding.verdict in ("higher", "lower") for finding in findings)
     return alarms / studies

@@ -15,13 +15,13 @@ from registry.teacher import Teacher
 from trainer.pipeline import train
 from tutorloop.design.study_file import create_study_file
 from tutorloop.simulation.cohort import Cohort
-from tutorloop.simulation.drivers import mind_reading, teach, true_gain
+from tutorloop.simulation.drivers import oracle, teach, true_gain
 
 YARDSTICK_STUDENTS = 500
 
 
 def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]]:
-    """A challenger is promoted unless it is `worse`. `share` is 0 for random teaching and 1 for mind reading."""
+    """A challenger is promoted unless it is `worse`. `share` is 0 for random teaching and 1 for the oracle."""
     registry, results, previous = Registry(f"sqlite:///{home.folder() / 'mlflow.db'}"), [], None
     for number in range(1, count + 1):
         study = home.study(create_study_file(home, f"semester-{number}", after=previous, simulated=True).stem)
@@ -30,7 +30,7 @@ def semesters(home: Home, cohort: Cohort, count: int = 3) -> list[dict[str, Any]
         taught = teach(replace(cohort, study=study), (teacher := recording_teacher(study, policies)).send)
         store_ledger(Warehouse(home), teacher)
         yardstick = replace(cohort, students=YARDSTICK_STUDENTS, seed=0)
-        floor, ceiling = true_gain(yardstick), true_gain(yardstick, choice=mind_reading)
+        floor, ceiling = true_gain(yardstick), true_gain(yardstick, choice=oracle)
         gain = true_gain(yardstick, Teacher(yardstick.study, policies).send)
         version = train(Warehouse(home), registry, study).version
         if (verdict := registry.tags(study.name, version)["verdict"]) != "worse":

@@ -8,7 +8,7 @@ import numpy as np
 from registry.policy import Mask
 from registry.store import Registry
 from trainer.corpus import Corpus
-from trainer.evidence.record import Record
+from trainer.evidence.record import Frozen
 
 FITTED_STUDENTS_FILE = "students.json"
 
@@ -21,7 +21,7 @@ def _hashes(corpus: Corpus, key: bytes) -> list[str]:
     return [student_hash(study, student, key) for study, student in zip(corpus.study, corpus.student, strict=True)]
 
 
-class FittedStudents(Record):
+class FittedStudents(Frozen):
     format: Literal[1] = 1
     key_check: str
     """Tells whether a home has the key that made the hashes. With another, every student would look new."""

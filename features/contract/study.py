@@ -87,7 +87,7 @@ class Schedule(Section):
     every_minutes: Positive = 60
 
 
-class Report(Section):
+class Reporting(Section):
     control: Name | None = None
     """The arm that the others are compared with. Left out, all pairs are compared."""
     equivalence_d: Positive = 0.3
@@ -112,7 +112,7 @@ class Study(Section):
     messages: Annotated[dict[str, str], AfterValidator(check_messages)] = {}
     reward: Reward = Reward()
     schedule: Schedule = Schedule()
-    report: Report = Report()
+    report: Reporting = Reporting()
     training: dict[str, Any] = {}
     """The trainer's settings, which it validates itself."""
 

@@ -54,7 +54,7 @@ def openapi() -> Schema:
     links = "See also the [JSON Schema of an event](event.schema.json) and the [Kafka topics](asyncapi.json)."
     return {
         "openapi": "3.1.0",
-        "info": _info("tutorloop gateway", f"Report what a student does, and ask what to show next. {links}"),
+        "info": _info("tutorloop gateway", f"ReadReport what a student does, and ask what to show next. {links}"),
         "servers": [{"url": "."}],
         "security": [{}, *({scheme: []} for scheme in schemes)],
         "paths": paths,

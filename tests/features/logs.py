@@ -7,8 +7,8 @@ from functools import cached_property
 import polars as pl
 
 from features.logs.importing.importer import import_files
+from features.logs.readers.inputs import Options, ReadReport
 from features.logs.readers.log import read_events
-from features.logs.readers.source import Options, Report
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
 
@@ -76,7 +76,7 @@ class Lab:
         return path
 
     def read(self, content, **options):
-        self.report = Report()
+        self.report = ReadReport()
         return list(read_events([self.file(content)], Options(**options), self.report))
 
     def load(self, *contents, replace=False, **options):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from features.contract.errors import UserError
 from features.contract.events import InvalidEvent
 from features.logs.readers.formats import recognise
-from features.logs.readers.source import Options, Report
+from features.logs.readers.inputs import Options, ReadReport
 from features.logs.readers.tutor_message import body_events
 from features.logs.readers.values import parse_number
 from features.logs.readers.xapi import statement_events
@@ -234,6 +234,6 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path_factory, s
     path = tmp_path_factory.getbasetemp() / "damaged"
     path.write_text(sample)
     with suppress(UserError):
-        report = Report()
+        report = ReadReport()
         list(recognise(path, Options()).read(report))
         assert report.rows >= report.skipped.total()

@@ -9,7 +9,7 @@ import pytest
 
 from features.contract.errors import UserError
 from features.logs.importing.importer import import_files
-from features.logs.readers.source import Options
+from features.logs.readers.inputs import Options
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
 from registry.store import Registry

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.simulated import recording_teacher, store_ledger
 from features.contract.errors import UserError
 from features.contract.study import Study
-from features.logs.readers.source import Options
+from features.logs.readers.inputs import Options
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
 from tests.tutorloop.classes import rows, run, run_json, save_study, teach_and_store
@@ -32,7 +32,7 @@ def enrol(home, teacher, entries):
     drawn = assign(home, study, entries)
     teacher.send(enrolment_events(study, drawn, datetime.now(UTC)))
     store_ledger(Warehouse(home), teacher)
-    return {row.entry.student: row.place and row.place.arm for row in drawn}
+    return {row.entry.student: row.allocation and row.allocation.arm for row in drawn}
 
 
 def entry(n, **changes):
@@ -42,9 +42,9 @@ def entry(n, **changes):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_blocks_give_the_planned_sizes_at_every_level_of_the_pretest(seed):
-    places = draw_blocks({f"s{n}": n for n in range(83)}, SHARES, Random(seed))
-    assert Counter(place.arm for place in places.values()) == SHARES
-    weakest = Counter(places[f"s{n}"].arm for n in range(20))
+    allocations = draw_blocks({f"s{n}": n for n in range(83)}, SHARES, Random(seed))
+    assert Counter(allocation.arm for allocation in allocations.values()) == SHARES
+    weakest = Counter(allocations[f"s{n}"].arm for n in range(20))
     assert all(abs(weakest[arm] - 20 * share / 83) < 1.5 for arm, share in SHARES.items())
 
 
@@ -89,7 +89,7 @@ def test_consent_can_come_late_and_an_address_is_known_by_its_pseudonym(tmp_path
     assert rows(home, "SELECT consent, pretest FROM episodes") == [(False, None)]
     arm = enrol(home, teacher, roster_of(tmp_path, header + "ann@x.edu,3,Yes"))["ann@x.edu"]
     (again,) = assign(home, home.study("demo"), roster_of(tmp_path, header + "ANN@x.edu,3,y"))
-    assert (again.is_new, again.place.arm, again.known.pretest) == (False, arm, 3)
+    assert (again.is_new, again.allocation.arm, again.known.pretest) == (False, arm, 3)
 
 
 def test_a_roster_reads_alike_however_it_was_saved(tmp_path):

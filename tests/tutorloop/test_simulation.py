@@ -4,7 +4,7 @@ from features.contract.errors import UserError
 from features.contract.events import validate
 from features.contract.study import Study
 from tutorloop.simulation.cohort import Cohort
-from tutorloop.simulation.drivers import log, mind_reading, teach, true_gain
+from tutorloop.simulation.drivers import log, oracle, teach, true_gain
 
 
 def always(problem, step):
@@ -50,7 +50,7 @@ def test_without_an_effect_no_teaching_changes_any_score_or_dropout():
 def test_the_best_action_depends_on_the_student(only_steps):
     cohort = Cohort(100, only_steps=only_steps)
     fixed = [true_gain(cohort, choice=always(p, s)) for p in ("WE", "PS", "FWE") for s in ("elicit", "tell")]
-    assert true_gain(cohort, choice=mind_reading) > max(*fixed, true_gain(cohort)) + 0.02
+    assert true_gain(cohort, choice=oracle) > max(*fixed, true_gain(cohort)) + 0.02
 
 
 def test_where_only_steps_matter_no_problem_has_an_alternative():

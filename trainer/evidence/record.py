@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict
 Verdict = Literal["better", "worse", "insufficient_evidence"]
 
 
-class Record(BaseModel):
+class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Estimate(Record):
+class Estimate(Frozen):
     """A gain in the outcome's units, with its 95% interval. What cannot be estimated is None."""
 
     gain: float | None = None
@@ -23,7 +23,7 @@ class Estimate(Record):
     effective_students: float | None = None
 
 
-class Attrition(Record):
+class Attrition(Frozen):
     students: int
     finished: int
     dropped: int
@@ -32,7 +32,7 @@ class Attrition(Record):
     """What the policy would add to the share of students without an outcome."""
 
 
-class Evidence(Record):
+class Evidence(Frozen):
     format: Literal[1] = 1
     verdict: Verdict
     against: str

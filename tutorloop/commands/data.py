@@ -12,7 +12,7 @@ from tutorloop.commands.options import JsonOption
 from tutorloop.commands.reading import reading_options
 
 if TYPE_CHECKING:
-    from features.logs.readers.source import Options
+    from features.logs.readers.inputs import Options
     from features.warehouse import Warehouse
 
 

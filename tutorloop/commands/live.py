@@ -9,7 +9,7 @@ from tutorloop.commands.options import JsonOption
 from tutorloop.commands.reading import reading_options
 
 if TYPE_CHECKING:
-    from features.logs.readers.source import Options
+    from features.logs.readers.inputs import Options
 
 
 def demo(
@@ -44,12 +44,12 @@ def replay(
     """Send a log through Kafka, as if its tutor were live."""
     import asyncio
 
+    from features.logs.readers.inputs import ReadReport
     from features.logs.readers.log import read_events
-    from features.logs.readers.source import Report
     from tutorloop.replay import replay_log
     from tutorloop.settings import load_settings
 
-    settings, report = load_settings(), Report()
+    settings, report = load_settings(), ReadReport()
     kafka, study = settings.kafka, settings.home.study(options.study)
     sent = asyncio.run(replay_log(kafka, study, read_events(files, options, report), typer.echo))
     typer.echo(f"The warehouse has all {sent:,} events. Any that it had before count once.")

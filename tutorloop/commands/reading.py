@@ -11,7 +11,7 @@ from features.contract.errors import UserError
 from tutorloop.commands.options import StudyOption
 
 if TYPE_CHECKING:
-    from features.logs.readers.source import Options
+    from features.logs.readers.inputs import Options
 
 
 def _options(
@@ -32,8 +32,8 @@ def _options(
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252 or utf-16.")] = "utf-8-sig",
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Count a wrong row and go on.")] = False,
 ) -> "Options":
+    from features.logs.readers.inputs import Options
     from features.logs.readers.sequence import ACTION_NAMED
-    from features.logs.readers.source import Options
     from features.logs.readers.values import key, zone
     from tutorloop.settings import load_settings
 

@@ -64,7 +64,7 @@ def assign(
 
     Run it again after editing the roster: arms stay, and consent and exclusions are updated.
     """
-    from features.logs.readers.source import Options
+    from features.logs.readers.inputs import Options
     from tutorloop.design import assignment, enrolment
     from tutorloop.design.roster import read_roster
 

@@ -6,7 +6,7 @@ from duckdb import DuckDBPyConnection
 
 from features.contract.errors import UserError
 from features.warehouse.views import IS_ADMINISTRATIVE
-from tutorloop.rows import Record, records
+from tutorloop.rows import Row, fetch_rows
 
 ACTIVE_MINUTES = 5
 CHART_MINUTES = 30
@@ -68,46 +68,48 @@ def study_names(connection: DuckDBPyConnection) -> list[str]:
     """Those with data, the most recently active first."""
     query = """SELECT study FROM (SELECT study, received FROM stored.events UNION ALL SELECT study, time FROM imports)
                GROUP BY study ORDER BY max(received) DESC NULLS LAST, study"""
-    return [row["study"] for row in records(connection, query)]
+    return [row["study"] for row in fetch_rows(connection, query)]
 
 
 def live(connection: DuckDBPyConnection, study: str) -> dict[str, Any]:
-    counts = {row["ago"]: row["n"] for row in records(connection, _PER_MINUTE, study=study, minutes=CHART_MINUTES)}
+    counts = {row["ago"]: row["n"] for row in fetch_rows(connection, _PER_MINUTE, study=study, minutes=CHART_MINUTES)}
     return {
-        "now": records(connection, _NOW, study=study, minutes=ACTIVE_MINUTES)[0],
+        "now": fetch_rows(connection, _NOW, study=study, minutes=ACTIVE_MINUTES)[0],
         "active_minutes": ACTIVE_MINUTES,
         "per_minute": [counts.get(ago, 0) for ago in reversed(range(CHART_MINUTES))],
-        "rejects": records(connection, _REJECTS, study=study),
-        "mix": records(connection, _MIX, study=study),
+        "rejects": fetch_rows(connection, _REJECTS, study=study),
+        "mix": fetch_rows(connection, _MIX, study=study),
         "statuses": dict(connection.execute(_STATUSES, [study]).fetchall()),
-        "serving": records(connection, "FROM promotions WHERE study = $study AND until IS NULL", study=study),
+        "serving": fetch_rows(connection, "FROM promotions WHERE study = $study AND until IS NULL", study=study),
     }
 
 
-def students(connection: DuckDBPyConnection, study: str, text: str, pseudonym: str, page: int) -> list[Record]:
+def students(connection: DuckDBPyConnection, study: str, text: str, pseudonym: str, page: int) -> list[Row]:
     """`pseudonym` is that of the text, so that a student can be found by their e-mail address."""
-    return records(connection, _STUDENTS, study=study, text=text, pseudonym=pseudonym, limit=PAGE, offset=page * PAGE)
+    return fetch_rows(
+        connection, _STUDENTS, study=study, text=text, pseudonym=pseudonym, limit=PAGE, offset=page * PAGE
+    )
 
 
 def timeline(connection: DuckDBPyConnection, study: str, student: str, page: int) -> dict[str, Any]:
     who = {"study": study, "student": student}
-    episode = records(connection, "FROM episodes WHERE study = $study AND student = $student AND consent", **who)
+    episode = fetch_rows(connection, "FROM episodes WHERE study = $study AND student = $student AND consent", **who)
     if not episode:
         raise UserError(f"study {study} has no student {student}")
-    decisions = records(connection, _TIMELINE, limit=TIMELINE_PAGE, offset=page * TIMELINE_PAGE, **who)
+    decisions = fetch_rows(connection, _TIMELINE, limit=TIMELINE_PAGE, offset=page * TIMELINE_PAGE, **who)
     return {"episode": episode[0], "decisions": decisions}
 
 
 def critical_map(connection: DuckDBPyConnection, study: str) -> dict[str, Any]:
     """A cell's skill is None for the decision on the whole problem. A large tutor shows its busiest part."""
-    cells = records(connection, _CRITICAL, study=study)
+    cells = fetch_rows(connection, _CRITICAL, study=study)
     problems, skills = _busiest(cells, "problem", MAP_PROBLEMS), _busiest(cells, "skill", MAP_SKILLS)
     shown = {(cell["problem"], cell["skill"]): cell for cell in cells if cell["problem"] in problems}
     shown = {at: cell for at, cell in shown.items() if cell["skill"] in skills}
     return {"problems": problems, "skills": skills, "cells": shown, "left_out": len(cells) - len(shown)}
 
 
-def _busiest(cells: list[Record], key: str, limit: int) -> list[str | None]:
+def _busiest(cells: list[Row], key: str, limit: int) -> list[str | None]:
     """In the order in which students meet them."""
     totals: dict[str | None, int] = {}
     for cell in cells:

@@ -16,7 +16,7 @@ from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel
 from registry.store import Registry
 from trainer.evidence.record import Evidence
 from trainer.versions import EVIDENCE_FILE, LATEST_FILE
-from tutorloop.rows import Record
+from tutorloop.rows import Row
 
 VERSIONS_SHOWN = 20
 FEATURES_SHOWN = 12
@@ -24,7 +24,7 @@ IMPORTANCE_STUDENTS, IMPORTANCE_DECISIONS = 40, 100
 DRIFT_STUDENTS, LEAST_DRIFT_STUDENTS = 500, 20
 
 
-def versions(connection: DuckDBPyConnection, registry: Registry, study: str) -> list[Record]:
+def versions(connection: DuckDBPyConnection, registry: Registry, study: str) -> list[Row]:
     """The newest, and any older one that has an alias."""
     aliases = {alias: registry.version_of(study, alias) for alias in (CHAMPION, CHALLENGER)}
     numbers = {*registry.versions(study)[-VERSIONS_SHOWN:], *filter(None, aliases.values())}
@@ -83,7 +83,7 @@ def _decisions(
     return rows, rows.select(model.policy.features).to_numpy().astype(np.float32)
 
 
-def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level) -> list[Record]:
+def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level) -> list[Row]:
     """How far hiding a feature moves the best action's lead, on average over recent decisions."""
     latest = f"""SELECT student FROM stored.decisions WHERE study = $study AND level = $level GROUP BY student
                  ORDER BY max(coalesce(received, time)) DESC, student LIMIT {IMPORTANCE_STUDENTS}"""
@@ -106,7 +106,7 @@ def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, 
 
 def _drift(
     connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level, corpus: dict[str, Spread]
-) -> list[Record]:
+) -> list[Row]:
     """Only students who have finished count: the corpus holds whole episodes, and counters grow along one."""
     finished = f"""SELECT student FROM episodes WHERE study = $study AND status IN ('complete', 'awaiting_outcome')
         AND student IN (SELECT student FROM stored.decisions
@@ -116,7 +116,7 @@ def _drift(
     rows, state = _decisions(connection, model, finished, **parameters)
     if rows["student"].n_unique() < LEAST_DRIFT_STUDENTS:
         return []
-    drifts: list[Record] = [
+    drifts: list[Row] = [
         {
             "feature": name,
             "then": corpus[name],

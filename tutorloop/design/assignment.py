@@ -13,7 +13,7 @@ from features.contract.identity import pseudonym
 from features.contract.study import Study
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
-from tutorloop.design.blocks import Place, draw_blocks
+from tutorloop.design.blocks import Allocation, draw_blocks
 from tutorloop.design.roster import NOT_EXCLUDED, Entry
 
 
@@ -31,12 +31,12 @@ class Known(NamedTuple):
 class Assignment:
     entry: Entry
     known: Known
-    place: Place | None
+    allocation: Allocation | None
     """None for a student who takes no part."""
 
     @property
     def is_new(self) -> bool:
-        return self.place is not None and self.known.arm is None
+        return self.allocation is not None and self.known.arm is None
 
 
 def assign(home: Home, study: Study, roster: list[Entry]) -> list[Assignment]:
@@ -45,12 +45,12 @@ def assign(home: Home, study: Study, roster: list[Entry]) -> list[Assignment]:
         stored = {student: Known(*rest) for student, *rest in connection.execute(query, [study.name]).fetchall()}
     key = home.key()
     rows = [Assignment(entry, stored.get(pseudonym(entry.student, key), Known()), None) for entry in roster]
-    places = _places(study, [row for row in rows if _takes_part(row, study) and not row.known.arm], stored)
-    return [replace(row, place=_kept(row.known) or places.get(row.entry.student)) for row in rows]
+    allocations = _allocations(study, [row for row in rows if _takes_part(row, study) and not row.known.arm], stored)
+    return [replace(row, allocation=_kept(row.known) or allocations.get(row.entry.student)) for row in rows]
 
 
-def _kept(known: Known) -> Place | None:
-    return Place(known.arm, known.stratum) if known.arm else None
+def _kept(known: Known) -> Allocation | None:
+    return Allocation(known.arm, known.stratum) if known.arm else None
 
 
 def _takes_part(row: Assignment, study: Study) -> bool:
@@ -59,15 +59,15 @@ def _takes_part(row: Assignment, study: Study) -> bool:
     return consent and (row.entry.excluded in (None, NOT_EXCLUDED) or study.assign_by == "class")
 
 
-def _places(study: Study, waiting: list[Assignment], stored: dict[str, Known]) -> dict[str, Place]:
+def _allocations(study: Study, waiting: list[Assignment], stored: dict[str, Known]) -> dict[str, Allocation]:
     units = defaultdict(list)
     for row in waiting:
         units[_unit(row, study)].append(row)
-    settled = _class_places(stored) if study.assign_by == "class" else {}
+    settled = _class_allocations(stored) if study.assign_by == "class" else {}
     pretests = {unit: _mean_pretest(rows) for unit, rows in units.items() if unit not in settled}
     shares = {name: arm.share for name, arm in study.arms.items()}
-    places = settled | draw_blocks(pretests, shares, Random(study.draw("roster", *sorted(pretests))))
-    return {row.entry.student: places[unit] for unit, rows in units.items() for row in rows}
+    allocations = settled | draw_blocks(pretests, shares, Random(study.draw("roster", *sorted(pretests))))
+    return {row.entry.student: allocations[unit] for unit, rows in units.items() for row in rows}
 
 
 def _unit(row: Assignment, study: Study) -> str:
@@ -77,10 +77,10 @@ def _unit(row: Assignment, study: Study) -> str:
     return unit
 
 
-def _class_places(stored: dict[str, Known]) -> dict[str, Place]:
+def _class_allocations(stored: dict[str, Known]) -> dict[str, Allocation]:
     """A class that has begun keeps its arm: the roster's if it had one, else the hash's."""
     drawn_last = sorted(stored.values(), key=lambda known: known.stratum is not None)
-    return {known.class_id: place for known in drawn_last if known.class_id and (place := _kept(known))}
+    return {known.class_id: allocation for known in drawn_last if known.class_id and (allocation := _kept(known))}
 
 
 def _mean_pretest(rows: list[Assignment]) -> float | None:
@@ -98,8 +98,8 @@ def enrolment_events(study: Study, assignments: list[Assignment], now: datetime)
     for row in assignments:
         entry, envelope = row.entry, {"study": study.name, "student": row.entry.student, "time": now.isoformat()}
         facts = {"class_id": entry.class_id, "consent": entry.consent, "excluded": entry.excluded}
-        place = row.place._asdict() if row.place and row.is_new else {}
-        events.append({"id": f"roster-{now.timestamp()}", "type": "enrol", **envelope, **facts, **place})
+        allocation = row.allocation._asdict() if row.allocation and row.is_new else {}
+        events.append({"id": f"roster-{now.timestamp()}", "type": "enrol", **envelope, **facts, **allocation})
         if entry.pretest and entry.consent is not False and row.known.pretest is None:
             grade = {"test": study.reward.pretest, "score": entry.pretest[0], "max_score": entry.pretest[1]}
             events.append({"id": f"roster-{now.timestamp()}-pretest", "type": "score", **envelope, **grade})

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from features.contract.study import Study
-from features.logs.readers.source import Report
+from features.logs.readers.inputs import ReadReport
 from features.warehouse.queries import as_text
 from streams.kafka.link import open_link
 from tutorloop.design.assignment import Assignment, assign, enrolment_events
@@ -24,7 +24,7 @@ def enrol(settings: Settings, study: Study, drawn: list[Assignment]) -> list[Ass
     """Returns the arms as the workers recorded them: a student who began a moment ago keeps the arm they began in."""
     asyncio.run(_send(settings, enrolment_events(study, drawn, datetime.now(UTC))))
     stored = assign(settings.home, study, [row.entry for row in drawn])
-    return [replace(row, place=now.place) for row, now in zip(drawn, stored, strict=True)]
+    return [replace(row, allocation=now.allocation) for row, now in zip(drawn, stored, strict=True)]
 
 
 async def _send(settings: Settings, events: list[dict[str, Any]]) -> None:
@@ -33,13 +33,13 @@ async def _send(settings: Settings, events: list[dict[str, Any]]) -> None:
         await link.settled()
 
 
-def summary(study: Study, drawn: list[Assignment], found: Report) -> str:
-    placed = [row for row in drawn if row.place and row.entry.consent is not False]
+def summary(study: Study, drawn: list[Assignment], found: ReadReport) -> str:
+    placed = [row for row in drawn if row.allocation and row.entry.consent is not False]
     taking_part = [row for row in placed if row.entry.excluded in (None, NOT_EXCLUDED)]
     new = sum(row.is_new for row in placed)
     lines = [f"Study {study.name}: {len(drawn):,} on the roster; {new:,} drawn now, {len(placed) - new:,} had an arm."]
     for arm in study.arms:
-        rows = [row for row in taking_part if row.place and row.place.arm == arm]
+        rows = [row for row in taking_part if row.allocation and row.allocation.arm == arm]
         scores = [row.entry.pretest[0] for row in rows if row.entry.pretest]
         lines.append(f"  {arm}: {len(rows):,} students" + (f", mean pretest {fmean(scores):.3g}" if scores else ""))
     reasons = Counter("no consent" if row.entry.consent is False else row.entry.excluded for row in drawn)
@@ -52,6 +52,6 @@ def summary(study: Study, drawn: list[Assignment], found: Report) -> str:
 
 
 def write_arms(path: Path, drawn: list[Assignment]) -> None:
-    rows = [map(as_text, (row.entry.student, *(row.place or ("", "")))) for row in drawn]
+    rows = [map(as_text, (row.entry.student, *(row.allocation or ("", "")))) for row in drawn]
     with writing(path) as file:
         csv.writer(file).writerows([("student", "arm", "stratum"), *rows])

@@ -7,8 +7,8 @@ from pathlib import Path
 from features.contract.errors import UserError
 from features.contract.identity import spell
 from features.logs.readers.formats import candidate_tables
+from features.logs.readers.inputs import Options, ReadReport
 from features.logs.readers.scores import Grade, parse_grade
-from features.logs.readers.source import Options, Report
 from features.logs.readers.table import Row, Table
 from features.logs.readers.values import key, quoted
 
@@ -32,13 +32,13 @@ class Entry:
     """The reason, or `NOT_EXCLUDED`."""
 
 
-class RosterReport(Report):
+class RosterReport(ReadReport):
     def refuse(self, error: UserError, place: str, options: Options) -> None:
         """No row may be passed over: it could be a refusal of consent."""
         raise UserError(f"{place}: {error}. Mend the roster; nothing was sent") from None
 
 
-def read_roster(path: Path, options: Options) -> tuple[list[Entry], Report]:
+def read_roster(path: Path, options: Options) -> tuple[list[Entry], ReadReport]:
     report = RosterReport()
     table = next((table for table in candidate_tables(path, options) if table.header.has("student")), None)
     if table is None:

@@ -14,7 +14,7 @@ from registry.serving.attribution import Situation, lead_and_effects
 from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel, arm_named, mismatch, mode_and_exploration
 from registry.store import Registry
 from tutorloop.inspection.rebuild import Rebuilt
-from tutorloop.rows import Record
+from tutorloop.rows import Row
 
 FEATURES_SHOWN = 8
 _RECORDED = (
@@ -24,7 +24,7 @@ _RECORDED = (
 
 
 @dataclass(frozen=True)
-class Driver:
+class FeatureEffect:
     feature: str
     meaning: str
     value: float | None
@@ -33,7 +33,7 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Opinion:
+class VersionAnswer:
     model: str
     version: int
     served: bool
@@ -42,19 +42,19 @@ class Opinion:
     best: str | None
     critical: bool
     why_critical: str
-    drivers: list[Driver]
+    drivers: list[FeatureEffect]
 
 
 @dataclass(frozen=True)
 class Explanation:
-    decision: Record
+    decision: Row
     q: dict[str, float]
     probabilities: dict[str, float]
     """These two as recorded."""
     events: int
     state_matches: bool
-    differences: list[Record]
-    opinions: list[Opinion]
+    differences: list[Row]
+    opinions: list[VersionAnswer]
     notes: list[str]
 
     @property
@@ -95,7 +95,7 @@ def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Explana
     decision, opinions, notes = rebuilt.decision, [], []
     for name, version in dict.fromkeys(_versions(rebuilt, registry, against)):
         try:
-            opinions.append(_opinion(rebuilt, ServedModel(name, version, registry.policy(name, version))))
+            opinions.append(_version_answer(rebuilt, ServedModel(name, version, registry.policy(name, version))))
         except UserError as error:
             notes.append(f"{name} version {version} cannot be asked: {error}")
     actions = decision["allowed"] or ACTIONS[decision["level"]]
@@ -115,7 +115,7 @@ def _versions(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Itera
             raise UserError(f"--against: {name} has no version or alias {reference}; it has {registry.versions(name)}")
 
 
-def _opinion(rebuilt: Rebuilt, served: ServedModel) -> Opinion:
+def _version_answer(rebuilt: Rebuilt, served: ServedModel) -> VersionAnswer:
     decision, study, policy = rebuilt.decision, rebuilt.study, served.policy
     if fault := mismatch(policy, study):
         raise UserError(fault)
@@ -131,7 +131,7 @@ def _opinion(rebuilt: Rebuilt, served: ServedModel) -> Opinion:
         if ok and not np.isnan(value)
     }
     best = max(known, key=known.__getitem__, default=None)
-    return Opinion(
+    return VersionAnswer(
         model=served.name,
         version=served.version,
         served=(served.name, served.version) == (decision["model"], decision["model_version"]),
@@ -156,11 +156,13 @@ def _why_critical(policy: Policy, at: Situation, critical: bool) -> str:
     return text
 
 
-def _drivers(policy: Policy, at: Situation, action: str, mode: Mode | None) -> list[Driver]:
+def _drivers(policy: Policy, at: Situation, action: str, mode: Mode | None) -> list[FeatureEffect]:
     _, effects = lead_and_effects(policy, at, action, range(len(policy.features)), mode)
     meaning = meanings(policy.skill_slots)
     return [
-        Driver(name := policy.features[column], meaning[name], float(at.window[-1, column]), float(effects[column]))
+        FeatureEffect(
+            name := policy.features[column], meaning[name], float(at.window[-1, column]), float(effects[column])
+        )
         for column in np.argsort(-np.abs(effects))[:FEATURES_SHOWN]
         if effects[column]
     ]

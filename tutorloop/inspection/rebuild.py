@@ -14,12 +14,12 @@ from features.fold import Fold
 from features.records import Records
 from features.warehouse.home import Home
 from registry.policy import WINDOW, Floats
-from tutorloop.rows import Record, records
+from tutorloop.rows import Row, fetch_rows
 
 
 @dataclass(frozen=True)
 class Rebuilt:
-    decision: Record
+    decision: Row
     study: Study
     """As it stood at the decision."""
     events: int
@@ -28,21 +28,19 @@ class Rebuilt:
     depth: int
 
     @property
-    def differences(self) -> list[Record]:
+    def differences(self) -> list[Row]:
         """The features whose rebuilt value is not exactly the served one."""
         rebuilt = (None if np.isnan(value) else float(value) for value in self.window[-1])
         pairs = zip(NAMES, map(self.decision.get, NAMES), rebuilt, strict=True)
         return [{"feature": name, "served": served, "rebuilt": own} for name, served, own in pairs if served != own]
 
 
-def find_decision(
-    connection: DuckDBPyConnection, home: Home, id: str, study: str | None, student: str | None
-) -> Record:
+def find_decision(connection: DuckDBPyConnection, home: Home, id: str, study: str | None, student: str | None) -> Row:
     """Ids need only be unique for a student, so `study` and `student` may have to narrow the search."""
     stored_as = pseudonym(student, home.key()) if student else None
     where = "id = $id AND study = coalesce($study, study) AND student = coalesce($student, student)"
     query = f"SELECT study, student FROM decisions WHERE {where} LIMIT 4"
-    owners = records(connection, query, id=id, study=study, student=stored_as)
+    owners = fetch_rows(connection, query, id=id, study=study, student=stored_as)
     if not owners:
         raise UserError(
             f"no decision has the id {id!r}; list some with: tutorloop sql 'SELECT id FROM decisions LIMIT 9'"
@@ -50,18 +48,18 @@ def find_decision(
     if len(owners) > 1:
         names = ", ".join(f"{owner['student']!r} in {owner['study']}" for owner in owners)
         raise UserError(f"several decisions have the id {id!r} ({names}); choose one with --student and --study")
-    if records(connection, "FROM episodes WHERE study = $study AND student = $student AND NOT consent", **owners[0]):
+    if fetch_rows(connection, "FROM episodes WHERE study = $study AND student = $student AND NOT consent", **owners[0]):
         raise UserError(f"decision {id!r} is that of a student who did not consent, so it is not shown")
     query = "FROM decisions WHERE id = $id AND study = $study AND student = $student"
-    return records(connection, query, id=id, **owners[0])[0]
+    return fetch_rows(connection, query, id=id, **owners[0])[0]
 
 
-def rebuild(connection: DuckDBPyConnection, home: Home, decision: Record) -> Rebuilt:
+def rebuild(connection: DuckDBPyConnection, home: Home, decision: Row) -> Rebuilt:
     """Fold the student's events up to the decision, each under the study file that was being served at its time."""
     who = {"study": decision["study"], "student": decision["student"], "live": decision["source"] == "live"}
     query = """FROM stored.events WHERE study = $study AND student = $student AND (source = 'live') = $live
                AND seq <= $seq ORDER BY seq"""
-    events = records(connection, query, seq=decision["seq"], **who)
+    events = fetch_rows(connection, query, seq=decision["seq"], **who)
     if not events or events[-1]["id"] != decision["id"]:
         raise UserError(f"decision {decision['id']} came from a decision table, so it has no events to rebuild from")
     study = home.study(decision["study"])
@@ -79,8 +77,8 @@ def rebuild(connection: DuckDBPyConnection, home: Home, decision: Record) -> Reb
     return Rebuilt(decision, study, len(events), np.pad(rows, ((WINDOW - len(rows), 0), (0, 0))), len(rows))
 
 
-def _study_changes(connection: DuckDBPyConnection, study: str) -> list[Record]:
+def _study_changes(connection: DuckDBPyConnection, study: str) -> list[Row]:
     query = """SELECT min(time) AS since, any_value(study_json) AS json FROM stored.changes
                WHERE study = $study GROUP BY deployment ORDER BY since"""
-    changes = records(connection, query, study=study)
+    changes = fetch_rows(connection, query, study=study)
     return [change | {"study": Study.model_validate_json(change["json"])} for change in changes]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tutorloop.inspection.explanation import Explanation, Opinion
+from tutorloop.inspection.explanation import Explanation, VersionAnswer
 from tutorloop.web import number, percent
 
 
@@ -15,7 +15,7 @@ def render(explanation: Explanation) -> str:
         *([f"The student's message: {decision['message']}"] if decision["message"] else []),
         *_values(explanation.q, explanation.probabilities),
         explanation.state_check,
-        *(line for opinion in explanation.opinions for line in _opinion(opinion)),
+        *(line for answer in explanation.opinions for line in _version_answer(answer)),
         *explanation.notes,
     ]
     # Ids and names come from tutors, and must not be able to steer the terminal.
@@ -27,13 +27,13 @@ def _values(q: dict[str, float], probabilities: dict[str, float]) -> Iterator[st
         yield f"  {action:<7} Q {number(q.get(action)):>8}   chance {percent(probabilities.get(action)):>4}"
 
 
-def _opinion(opinion: Opinion) -> Iterator[str]:
+def _version_answer(answer: VersionAnswer) -> Iterator[str]:
     yield ""
-    yield f"{opinion.model} version {opinion.version} ({'served' if opinion.served else 'had it been asked'})"
-    if not opinion.served:
-        yield from _values(opinion.q, opinion.probabilities)
-    yield f"  {'Critical' if opinion.critical else 'Not critical'}. {opinion.why_critical}"
-    if opinion.drivers:
-        yield f"  It prefers {opinion.best}. The lead in Q that each feature gives it, against a typical value:"
-    for driver in opinion.drivers:
+    yield f"{answer.model} version {answer.version} ({'served' if answer.served else 'had it been asked'})"
+    if not answer.served:
+        yield from _values(answer.q, answer.probabilities)
+    yield f"  {'Critical' if answer.critical else 'Not critical'}. {answer.why_critical}"
+    if answer.drivers:
+        yield f"  It prefers {answer.best}. The lead in Q that each feature gives it, against a typical value:"
+    for driver in answer.drivers:
         yield f"  {driver.effect:+9.4f}  {driver.feature} = {number(driver.value)}"

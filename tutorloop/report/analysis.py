@@ -10,8 +10,9 @@ import pandas as pd
 from tutorloop.report import statistics
 from tutorloop.report.power import Design, arm_pairs
 from tutorloop.report.sample import NO_ARM, STAGES, Sample
-from tutorloop.report.statistics import ArmModel, Row
+from tutorloop.report.statistics import ArmModel
 from tutorloop.report.table import Table, figure, p_value, plain
+from tutorloop.rows import Row
 
 FORMAT = 1
 RATIO_ALARM_P = 0.001

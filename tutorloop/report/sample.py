@@ -10,7 +10,7 @@ from features.contract.errors import UserError
 from features.contract.study import Study
 from features.timing import working_seconds
 from features.warehouse.views import IS_ADMINISTRATIVE
-from tutorloop.rows import Record, records
+from tutorloop.rows import Row, fetch_rows
 
 NO_ARM = "(no arm)"
 STAGES = ("excluded", "in_progress", "dropped", "no_pretest", "analysed")
@@ -55,7 +55,7 @@ class Sample:
     gains: list[str]
     activity: list[str]
     scores_are_shares: bool
-    served: list[Record]
+    served: list[Row]
     """How many decisions each model version made in each arm."""
 
     @property
@@ -96,7 +96,7 @@ def read_sample(connection: DuckDBPyConnection, study: Study) -> Sample:
     rank = {arm: position for position, arm in enumerate(study.arms)}
     students = students.sort_values("arm").sort_values("arm", key=lambda arms: arms.map(rank), kind="stable")
     return Sample(
-        study, students, [*posttests], gains, activity, shares, records(connection, _SERVED, study=study.name)
+        study, students, [*posttests], gains, activity, shares, fetch_rows(connection, _SERVED, study=study.name)
     )
 
 

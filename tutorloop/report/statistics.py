@@ -6,14 +6,14 @@ their error rates with as few as two classes an arm. Cohen's d is always in stan
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from statsmodels.regression.linear_model import OLS, RegressionResults
 
-Row = dict[str, Any]
+from tutorloop.rows import Row
+
 NO_SPREAD = 1e-9
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from features.warehouse.queries import as_text
-from tutorloop.report.statistics import Row
+from tutorloop.rows import Row
 
 HEADINGS = {
     **{name: name for name in ("n", "d", "t", "r", "p", "df", "df1", "df2", "F")},

@@ -17,10 +17,10 @@ def at_random(student: Student, allowed: Sequence[str], exercise: Exercise, step
     return student.rng.choice(allowed), 1 / len(allowed)
 
 
-def mind_reading(student: Student, allowed: Sequence[str], exercise: Exercise, step: Step | None) -> tuple[str, float]:
+def oracle(student: Student, allowed: Sequence[str], exercise: Exercise, step: Step | None) -> tuple[str, float]:
     """The best fit for the student's hidden state: a yardstick beyond what events can reveal."""
-    mind = student.mind
-    return max(allowed, key=lambda a: mind.step_fit(a, step.skill) if step else mind.promise(a, exercise)), 1.0
+    latent = student.latent
+    return max(allowed, key=lambda a: latent.step_fit(a, step.skill) if step else latent.expected_fit(a, exercise)), 1.0
 
 
 def log(cohort: Cohort, choice: OwnChoice = at_random) -> Iterator[RawEvent]:
@@ -29,7 +29,7 @@ def log(cohort: Cohort, choice: OwnChoice = at_random) -> Iterator[RawEvent]:
         yield from next(Student(cohort, number, choice).attend())
 
 
-class Room:
+class ClassInProgress:
     """A class at work, with no I/O. When a student leaves, the next takes the seat."""
 
     def __init__(self, cohort: Cohort, seats: int = STUDENTS_AT_ONCE) -> None:
@@ -57,7 +57,7 @@ class Room:
 
 def teach(cohort: Cohort, send: Send) -> list[Student]:
     """Run the class to its end, with every decision asked of `send`."""
-    room = Room(cohort)
+    room = ClassInProgress(cohort)
     events = room.next_events([])
     while events:
         events = room.next_events(send(events))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from streams.kafka.link import Link
 from tutorloop.simulation.cohort import Cohort
-from tutorloop.simulation.drivers import STUDENTS_AT_ONCE, Room
+from tutorloop.simulation.drivers import STUDENTS_AT_ONCE, ClassInProgress
 from tutorloop.simulation.student import Student
 
 
@@ -18,7 +18,7 @@ async def teach_live(
     think_s: float = 0,
 ) -> list[Student]:
     """`progress` is told how many students have left. Each waits `think_s` between one decision and the next."""
-    room = Room(cohort, at_once)
+    room = ClassInProgress(cohort, at_once)
     events = room.next_events([])
     while events:
         events = room.next_events(await link.ask(events))

@@ -7,7 +7,7 @@ from typing import Any
 from features.contract.events import ACTIONS, Level
 from tutorloop.simulation.cohort import CLASS_SIZE, Cohort
 from tutorloop.simulation.curriculum import EXERCISES, SKILLS, Exercise, Step
-from tutorloop.simulation.mind import ABANDONED_FIT, Mind
+from tutorloop.simulation.latent import ABANDONED_FIT, LatentState
 
 RawEvent = dict[str, Any]
 Reply = Mapping[str, Any]
@@ -28,16 +28,16 @@ class Student:
         self.name = f"s{cohort.seed}-{number:04d}"
         self.class_id = f"c{cohort.seed}-{number // CLASS_SIZE:02d}"
         # Traits, calendar and test luck have their own stream, so two policies can teach the very same student.
-        self._fate = Random(f"fate {cohort.study.name} {self.name}")
+        self._traits_rng = Random(f"fate {cohort.study.name} {self.name}")
         self.rng = Random(f"work {cohort.study.name} {self.name}")
-        self.mind = Mind.draw(self._fate, Random(f"{cohort.study.name} {self.class_id}"), cohort.effect)
+        self.latent = LatentState.draw(self._traits_rng, Random(f"{cohort.study.name} {self.class_id}"), cohort.effect)
         self._pretest_answers = self._answers()
         self.pretest = sum(self._pretest_answers) / len(TEST_ITEMS)
         self.posttest: float | None = None
         self.true_gain: float | None = None
         """The gain in expected score on the pretest's items, free of test noise. None for a dropout."""
         self._own_choice = own_choice
-        self._clock = cohort.start.timestamp() + self._fate.uniform(0, DAY_S)
+        self._clock = cohort.start.timestamp() + self._traits_rng.uniform(0, DAY_S)
         self._session = 1
         self._sent = 0
         self._outbox: list[RawEvent] = []
@@ -45,11 +45,11 @@ class Student:
 
     def attend(self) -> Dialogue:
         """Yields lists of events. Each but the last ends in a decision request, and wants the reply sent in."""
-        before = self.mind.expected_score()
+        before = self.latent.expected_score()
         if self.cohort.arm:
             self._emit("enrol", arm=self.cohort.arm)
         self._sit_pretest()
-        breaks = self._fate.sample(range(1, len(EXERCISES)), self._fate.randint(1, 3))
+        breaks = self._traits_rng.sample(range(1, len(EXERCISES)), self._traits_rng.randint(1, 3))
         for position, exercise in enumerate(EXERCISES):
             if position in breaks and not self._comes_back(len(breaks)):
                 break
@@ -57,11 +57,11 @@ class Student:
         else:
             self._emit("finish")
             self._sit_posttest()
-            self.true_gain = self.mind.expected_score() - before
+            self.true_gain = self.latent.expected_score() - before
         yield self._outbox
 
     def _emit(self, kind: str, seconds: float = 0, **fields: Any) -> RawEvent:
-        self._clock += seconds * self.mind.pace * (0.6 + 0.8 * self.rng.random())
+        self._clock += seconds * self.latent.pace * (0.6 + 0.8 * self.rng.random())
         self._sent += 1
         event = {
             "id": f"{self.name}-{self._sent}",
@@ -76,7 +76,7 @@ class Student:
         return event
 
     def _answers(self) -> list[bool]:
-        return [self._fate.random() < self.mind.chance(skill) for skill in TEST_ITEMS]
+        return [self._traits_rng.random() < self.latent.chance(skill) for skill in TEST_ITEMS]
 
     def _sit_pretest(self) -> None:
         for skill, correct in zip(SKILLS, self._pretest_answers, strict=False):
@@ -88,22 +88,24 @@ class Student:
         """On paper, a day later: the pretest's items again, then problems that each need two skills."""
         self._rest(1)
         isomorphic = sum(self._answers())
-        transfer = sum(self._fate.random() < min(map(self.mind.chance, pair)) for pair in TRANSFER_ITEMS)
+        transfer = sum(self._traits_rng.random() < min(map(self.latent.chance, pair)) for pair in TRANSFER_ITEMS)
         items = len(TEST_ITEMS) + len(TRANSFER_ITEMS)
         self._emit("score", test="posttest", score=isomorphic, max_score=len(TEST_ITEMS))
         self._emit("score", test="full_posttest", score=isomorphic + transfer, max_score=items)
         self.posttest = isomorphic / len(TEST_ITEMS)
 
     def _rest(self, days: float) -> None:
-        self.mind.rest(days)
+        self.latent.rest(days)
         self._clock += days * DAY_S
         self._session += 1
         self._frustration = 0
 
     def _comes_back(self, breaks: int) -> bool:
-        risk = self.cohort.dropout / breaks * (1.4 - self.mind.diligence) * (1 + self.cohort.effect * self._frustration)
-        self._rest(self._fate.uniform(0.1, 2.9))
-        return self._fate.random() >= risk
+        risk = (
+            self.cohort.dropout / breaks * (1.4 - self.latent.diligence) * (1 + self.cohort.effect * self._frustration)
+        )
+        self._rest(self._traits_rng.uniform(0.1, 2.9))
+        return self._traits_rng.random() >= risk
 
     def _allowed(self, level: Level, exercise: Exercise) -> list[str]:
         constraints = self.cohort.study.constraints
@@ -130,21 +132,21 @@ class Student:
 
     def _prefer(self, allowed: Sequence[str], exercise: Exercise) -> str:
         """Given the choice, those who feel ready and like to work alone take on more themselves."""
-        bold = (self.mind.readiness(exercise) + 1 - self.mind.hint_habit) / 2
+        bold = (self.latent.readiness(exercise) + 1 - self.latent.hint_habit) / 2
         taste = {"PS": bold, "elicit": bold, "FWE": 0.5, "WE": 1 - bold, "tell": 1 - bold}
         return self.rng.choices(allowed, [taste[action] for action in allowed])[0]
 
     def _work_on(self, exercise: Exercise) -> Dialogue:
         form = yield from self._decide(exercise)
-        fit = self.mind.problem_fit(form, exercise)
+        fit = self.latent.problem_fit(form, exercise)
         self._emit("problem_start", 5, problem=exercise.name, **exercise.facts)
         for position, step in enumerate(exercise.steps):
             action = {"WE": "tell", "PS": "elicit"}.get(form) or (yield from self._decide(exercise, step))
             stuck = self._read(exercise, step) if action == "tell" else self._solve(exercise, step)
-            self.mind.take_step(action, step.skill, fit)
+            self.latent.take_step(action, step.skill, fit)
             if stuck and form == "PS" and self._gives_up(exercise):
                 for unseen in exercise.steps[position + 1 :]:
-                    self.mind.learn(unseen.skill, ABANDONED_FIT)
+                    self.latent.learn(unseen.skill, ABANDONED_FIT)
                 return
         self._emit("problem_end", 2, problem=exercise.name)
 
@@ -170,18 +172,18 @@ class Student:
         }
 
     def _read(self, exercise: Exercise, step: Step) -> bool:
-        self._emit("tell", 4 + 24 * self.mind.diligence, **_place(exercise, step), **self._text(45, step))
+        self._emit("tell", 4 + 24 * self.latent.diligence, **_place(exercise, step), **self._text(45, step))
         return False
 
     def _solve(self, exercise: Exercise, step: Step) -> bool:
         """Try until right; the last hint gives the answer away. Says whether it came to that."""
-        mind, place = self.mind, _place(exercise, step)
-        chance = mind.chance(step.skill)
+        latent, place = self.latent, _place(exercise, step)
+        chance = latent.chance(step.skill)
         for tries in range(1, MAX_TRIES + 1):
             last = tries == MAX_TRIES
-            asks = self.rng.random() < mind.hint_habit * (1.2 - chance)
+            asks = self.rng.random() < latent.hint_habit * (1.2 - chance)
             if asks or last:
-                self._emit("hint", 3 + 10 * (1 - mind.hint_habit), asked=asks, **place, **self._text(25, step))
+                self._emit("hint", 3 + 10 * (1 - latent.hint_habit), asked=asks, **place, **self._text(25, step))
                 chance += (1 - chance) * 0.5
             correct = last or self.rng.random() < chance
             self._emit("attempt", 10 + 30 * (1 - chance), correct=correct, **place, **self._text(10, step))

@@ -13,7 +13,7 @@ from streams.control.deployments import latest_deployments
 from streams.kafka.lag import lag
 from streams.kafka.settings import KafkaSettings
 from streams.kafka.topics import connect
-from tutorloop.rows import Record, records
+from tutorloop.rows import Row, fetch_rows
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import healthy
 from tutorloop.stack.record import running_stack
@@ -43,7 +43,7 @@ SELECT study, reason, count(*) AS events, strftime(max(time), '%Y-%m-%d %H:%M:%S
 FROM rejects WHERE time > now() - INTERVAL 1 DAY GROUP BY study, reason ORDER BY max(time) DESC LIMIT 5"""
 
 
-def find_status(settings: Settings) -> Record:
+def find_status(settings: Settings) -> Row:
     stack = running_stack(settings.home)
     services = {name: healthy(url) for name, url in stack.health.items()} if stack else {}
     try:
@@ -58,11 +58,11 @@ def find_status(settings: Settings) -> Record:
             "pages": stack.pages if stack else {},
             "kafka": kafka,
             "studies": _studies(connection, settings.home),
-            "rejects": records(connection, _REJECTS),
+            "rejects": fetch_rows(connection, _REJECTS),
         }
 
 
-async def _kafka(kafka: KafkaSettings) -> Record:
+async def _kafka(kafka: KafkaSettings) -> Row:
     cluster = await connect(kafka)
     workers, sink, deployments = await asyncio.gather(
         lag(cluster, "workers"), lag(cluster, "sink"), latest_deployments(kafka)
@@ -78,17 +78,22 @@ async def _kafka(kafka: KafkaSettings) -> Record:
     return {"broker": kafka.broker, "workers": workers.members, **lags, "serving": serving}
 
 
-def _studies(connection: duckdb.DuckDBPyConnection, home: Home) -> dict[str, Record]:
+def _studies(connection: duckdb.DuckDBPyConnection, home: Home) -> dict[str, Row]:
     blank = dict.fromkeys(("decisions", "overridden", "never_echoed", "stray_echoes", "late_events"), 0)
-    studies: dict[str, Record] = {
-        row.pop("study"): {"unfilled_features": []} | blank | row for row in records(connection, _STUDENTS)
+    studies: dict[str, Row] = {
+        row.pop("study"): {"unfilled_features": []} | blank | row for row in fetch_rows(connection, _STUDENTS)
     }
     for name, study in studies.items():
         study["misnamed_tests"] = misnamed_tests(connection, home.study(name))
     unfilled = [
         {"study": row["study"], "unfilled_features": [name for name in NAMES if not row[name]]}
-        for row in records(connection, _FILLED)
+        for row in fetch_rows(connection, _FILLED)
     ]
-    for row in [*records(connection, _DECISIONS), *records(connection, _STRAY), *records(connection, _LATE), *unfilled]:
+    for row in [
+        *fetch_rows(connection, _DECISIONS),
+        *fetch_rows(connection, _STRAY),
+        *fetch_rows(connection, _LATE),
+        *unfilled,
+    ]:
         studies.get(row.pop("study"), {}).update(row)
     return studies

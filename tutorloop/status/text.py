@@ -1,10 +1,10 @@
 """The findings in words, each with its remedy."""
 
 from features.catalogue import NAMES
-from tutorloop.rows import Record
+from tutorloop.rows import Row
 
 
-def status_text(status: Record) -> str:
+def status_text(status: Row) -> str:
     kafka = status["kafka"]
     lines = [f"Home      {status['home']}"]
     if "error" in kafka:
@@ -30,13 +30,13 @@ def status_text(status: Record) -> str:
     return "\n".join(lines)
 
 
-def _serving_lines(serving: Record) -> list[str]:
+def _serving_lines(serving: Row) -> list[str]:
     lines = [f"  Serves {model} as {alias}." for alias, model in serving["models"].items()]
     refusals = [f"  ! The {alias} is refused: {reason}" for alias, reason in serving["refused"].items()]
     return (lines or ["  Serves no model, so it explores at random."]) + refusals
 
 
-def _data_lines(study: Record) -> list[str]:
+def _data_lines(study: Row) -> list[str]:
     episodes = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in study["episodes"].items())
     unfilled = study["unfilled_features"]
     findings = [

@@ -16,7 +16,7 @@ from features.contract.events import LEVEL_OF, EventDict
 from features.contract.identity import Key
 from features.logs.importing.history import IMPORTED_WORK
 from features.logs.importing.summary import ANSWERS, Summary
-from features.logs.readers.formats import Source
+from features.logs.readers.formats import InputFile
 from features.records import Packed, Records, Reject
 from features.warehouse import Batch, Warehouse, compaction
 from features.warehouse.batches import Manifest
@@ -77,14 +77,14 @@ class Draft:
         self._batch.add("table_decisions", decisions.with_columns(*features, source=pl.lit(self.id)))
         self.summary.count_decisions(decisions["level"], features)
 
-    def publish(self, sources: list[Source], study: str) -> None:
+    def publish(self, inputs: list[InputFile], study: str) -> None:
         self._hand_over()
         self._writing.result()
         if not (self.summary.events or self.summary.decisions):
             return
         self.summary.events -= self._events_again
         self.summary.decisions -= self._decisions_again
-        self._describe(sources, study)
+        self._describe(inputs, study)
         batches, folder = self._warehouse.batches, self._batch.folder
         if self.replaced:
             batches.rewrite(self._swap_in, now=True)
@@ -99,7 +99,7 @@ class Draft:
             file.rename(target / file.name)
         return True
 
-    def _describe(self, sources: list[Source], study: str) -> None:
+    def _describe(self, inputs: list[InputFile], study: str) -> None:
         now, counts = datetime.now(UTC), self.summary.counts()
         time_us = round(now.timestamp() * 1e6)
         rejects = [Reject(study, None, None, time_us, *reject, None) for reject in self.summary.report.rejects]
@@ -108,7 +108,7 @@ class Draft:
         rows = [
             shared
             | {"study": name, "file": file.path.name, "format": file.format, "features": self.features.get(file.path)}
-            for file in sources
+            for file in inputs
             for name in (counts["studies"] if file.kind == "events" else [study])
         ]
         self._batch.add("imports", pl.DataFrame(rows, schema_overrides={"features": pl.List(pl.String)}))

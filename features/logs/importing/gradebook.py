@@ -10,7 +10,7 @@ from features.contract.identity import loosely
 from features.fold import Fold
 from features.logs.importing.draft import Draft
 from features.logs.importing.summary import FORGOTTEN
-from features.logs.readers.formats import Source
+from features.logs.readers.formats import InputFile
 from features.resends import no_recent_ids
 from features.state import StudentState
 from features.warehouse.home import Home
@@ -49,9 +49,9 @@ class GradebookImport:
         for student, seq in self._last_seq.items():
             self._fold.students[study, student] = StudentState(recent_ids=no_recent_ids(counted=seq))
 
-    def add(self, source: Source) -> None:
+    def add(self, input_file: InputFile) -> None:
         summary = self._draft.summary
-        events = list(source.read(summary.report))
+        events = list(input_file.read(summary.report))
         written = {self._pseudonymiser.alias(event["student"]): event["student"] for event in events}
         joined = self._join(written)
         events = [event | {"student": joined[alias]} for event in events if (alias := self._alias(event)) in joined]

@@ -17,9 +17,9 @@ from features.logs.importing.history import History
 from features.logs.importing.logs import LogImport
 from features.logs.importing.summary import Summary
 from features.logs.importing.tables import TableImport
-from features.logs.readers.formats import Source, of_kind, recognise_all
+from features.logs.readers.formats import InputFile, of_kind, recognise_all
+from features.logs.readers.inputs import Options
 from features.logs.readers.log import ordered_transactions
-from features.logs.readers.source import Options
 from features.warehouse import Warehouse
 from features.warehouse.erasure import erase_students
 from features.warehouse.home import Home
@@ -29,36 +29,36 @@ from features.warehouse.pseudonyms import Pseudonymiser
 
 def import_files(warehouse: Warehouse, paths: Iterable[Path], options: Options, *, replace: bool = False) -> Summary:
     """Add what the warehouse lacks. With `replace`, these files stand in for their students' earlier imported work."""
-    sources, home = recognise_all(paths, options), warehouse.home
+    inputs, home = recognise_all(paths, options), warehouse.home
     # One import at a time, so that each sees all that the one before it added.
     with FileLock(home.folder("locks") / "import"), open_draft(warehouse) as draft, pinned(warehouse) as connection:
         connection.execute("SET memory_limit = '1GB'")  # work past it spills to disk
-        draft.summary.formats = Counter(source.format for source in sources)
-        withdrawn = _add_logs(sources, options, connection, home, draft, replace)
-        if tables := of_kind(sources, "decisions"):
+        draft.summary.formats = Counter(input_file.format for input_file in inputs)
+        withdrawn = _add_logs(inputs, options, connection, home, draft, replace)
+        if tables := of_kind(inputs, "decisions"):
             table_import = TableImport(connection, Pseudonymiser(home), draft, options.study, replacing=replace)
-            for source in tables:
-                table_import.add(source)
-        if gradebooks := of_kind(sources, "scores"):
+            for input_file in tables:
+                table_import.add(input_file)
+        if gradebooks := of_kind(inputs, "scores"):
             gradebook_import = GradebookImport(connection, home, draft, options.study)
-            for source in gradebooks:
-                gradebook_import.add(source)
+            for input_file in gradebooks:
+                gradebook_import.add(input_file)
         if not draft.summary.report.rows:
-            raise UserError(f"{sources[0].path}: there are no rows below the header; export it again")
-        draft.publish(sources, options.study)
+            raise UserError(f"{inputs[0].path}: there are no rows below the header; export it again")
+        draft.publish(inputs, options.study)
     if withdrawn:
         erase_students(warehouse, withdrawn)
     return draft.summary
 
 
 def _add_logs(
-    sources: list[Source], options: Options, connection: DuckDBPyConnection, home: Home, draft: Draft, replace: bool
+    inputs: list[InputFile], options: Options, connection: DuckDBPyConnection, home: Home, draft: Draft, replace: bool
 ) -> set[Key]:
     """Returns the students whom the logs ask to forget."""
-    own, report = of_kind(sources, "events"), draft.summary.report
-    if not (own or of_kind(sources, "transactions")):
+    own, report = of_kind(inputs, "events"), draft.summary.report
+    if not (own or of_kind(inputs, "transactions")):
         return set()
     with closing(LogImport(home, History(connection, replacing=replace), draft, replacing=replace)) as logs:
-        logs.add_students(ordered_transactions(sources, options, report))
-        logs.add_stream(chain.from_iterable(source.read(report) for source in own))
+        logs.add_students(ordered_transactions(inputs, options, report))
+        logs.add_stream(chain.from_iterable(input_file.read(report) for input_file in own))
     return logs.withdrawn

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from features.contract.identity import Key
-from features.logs.readers.source import Report
+from features.logs.readers.inputs import ReadReport
 
 MAX_LISTED, LISTED_FEATURES = 40, 12
 FORGOTTEN = "the student withdrew consent and was forgotten"
@@ -17,7 +17,7 @@ ANSWERS: dict[object, str] = {True: "correct", False: "incorrect"}
 
 @dataclass
 class Summary:
-    report: Report = field(default_factory=Report)
+    report: ReadReport = field(default_factory=ReadReport)
     formats: Counter[str] = field(default_factory=Counter)
     students: set[Key] = field(default_factory=set)
     events: Counter[str] = field(default_factory=Counter)
@@ -106,7 +106,7 @@ def _tally(counts: Counter[str]) -> str:
     return f"{counts.total():,} added ({parts})" if counts else "0 added"
 
 
-def _skip(reason: str, count: int, report: Report) -> str:
+def _skip(reason: str, count: int, report: ReadReport) -> str:
     place = report.first_skipped_at[reason]
     return f"{count:,}: {reason}" + (f", first at {place}" if place else "")
 

@@ -7,7 +7,7 @@ from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.logs.importing.draft import Draft
 from features.logs.importing.summary import FORGOTTEN
-from features.logs.readers.formats import Source
+from features.logs.readers.formats import InputFile
 from features.warehouse.frames import conform
 from features.warehouse.pseudonyms import Pseudonymiser
 from features.warehouse.schema import TABLES
@@ -25,9 +25,9 @@ class TableImport:
         query = "SELECT student, id, shown, reward, problem FROM stored.table_decisions WHERE study = ? AND NOT ?"
         self._stored = connection.sql(query, params=[study, replacing]).pl()
 
-    def add(self, source: Source) -> None:
+    def add(self, input_file: InputFile) -> None:
         summary = self._draft.summary
-        decisions, features = source.read(summary.report)
+        decisions, features = input_file.read(summary.report)
         features = self._renamed(features)
         rows = conform("table_decisions", decisions.with_columns(study=pl.lit(self._study))).with_row_index("row")
         rows = self._pseudonymiser.pseudonymise_frame(rows)
@@ -35,20 +35,20 @@ class TableImport:
         students = {(self._study, student) for student in rows["student"].unique()}
         summary.students |= students
         self._draft.replaced |= students if self._replacing else set()
-        self._check_agreement(rows, source)
+        self._check_agreement(rows, input_file)
         new = rows.join(self._stored, on=["student", "id"], how="anti", maintain_order="left")
         summary.known += len(rows) - len(new)
         self._stored = pl.concat([self._stored, new.select(self._stored.columns)])
-        self._draft.features[source.path] = features.columns
+        self._draft.features[input_file.path] = features.columns
         if len(new):
             self._draft.add_table(new.drop("row"), features[new["row"]] if features.width else features)
 
-    def _check_agreement(self, rows: pl.DataFrame, source: Source) -> None:
+    def _check_agreement(self, rows: pl.DataFrame, input_file: InputFile) -> None:
         differs = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_right")) for name in _CONTENT)
         clashes = rows.join(self._stored, on=["student", "id"], maintain_order="left").filter(differs)
         if len(clashes):
             raise UserError(
-                f"{source.path}: study {self._study} already has another {clashes['id'][0]} for student "
+                f"{input_file.path}: study {self._study} already has another {clashes['id'][0]} for student "
                 f"{clashes['student'][0]}. For another class, use another --study; for a corrected table, --replace; "
                 "for a table that continues the first, number each student's rows in a step column"
             )

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from features.logs.readers.datashop import CORRECT, HINT, INCORRECT, OUTCOMES
+from features.logs.readers.inputs import ReadReport, Skip, digest
 from features.logs.readers.sequence import MAX_DURATION_S, NO_CLOCK, Transaction, action_shown, began, fit, make_event
-from features.logs.readers.source import Report, Skip, digest
 from features.logs.readers.table import Row, Table
 from features.logs.readers.values import key, parse_number
 
@@ -19,7 +19,7 @@ ANSWERS = (
 NO_CLOCK_NOTE = "the log has no timestamps: each student's clock starts at 1970-01-01 and advances by logged durations"
 
 
-def read_assistments(table: Table, report: Report) -> Iterator[Transaction]:
+def read_assistments(table: Table, report: ReadReport) -> Iterator[Transaction]:
     """A row gives one attempt, right only if it was the first try and unaided, and its hints."""
     header = table.header
     order_column, skill_column = header.first_of(*ASSISTMENTS_ORDER), header.first_of("skill_name", "skill")
@@ -69,7 +69,7 @@ def _duration_s(seconds: float) -> float:
     return min(max(seconds, 0), MAX_DURATION_S)
 
 
-def read_attempts(table: Table, report: Report) -> Iterator[Transaction]:
+def read_attempts(table: Table, report: ReadReport) -> Iterator[Transaction]:
     """Needs student and correct. Reads id, time, order, duration, problem, step, skill, session, class, level."""
     timed = table.header.has("time")
     table.settle_dates("time", report)

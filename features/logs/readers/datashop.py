@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from features.contract.errors import UserError
+from features.logs.readers.inputs import ReadReport, Skip, digest
 from features.logs.readers.sequence import Transaction, action_shown, began, fit, make_event
-from features.logs.readers.source import Report, Skip, digest
 from features.logs.readers.table import Row, Table
 from features.logs.readers.values import key
 
@@ -31,7 +31,7 @@ OUTCOMES: dict[str, dict[str, Any]] = {
 GENERATED_MODELS = ("kcsinglekc", "kcuniquestep")
 
 
-def read_transactions(table: Table, report: Report) -> Iterator[Transaction]:
+def read_transactions(table: Table, report: ReadReport) -> Iterator[Transaction]:
     table.settle_dates("Time", report, usually_month_first=True)
     skill_column = _skill_column(table, report)
     level_columns = list(dict.fromkeys(name for name in table.header.names if re.match(r"(?i)level\s*\W", name)))
@@ -59,7 +59,7 @@ def read_transactions(table: Table, report: Report) -> Iterator[Transaction]:
     return table.convert(STUDENT, read, report)
 
 
-def read_student_steps(table: Table, report: Report) -> Iterator[Transaction]:
+def read_student_steps(table: Table, report: ReadReport) -> Iterator[Transaction]:
     """A row's counts become its transactions again. Those that have no time of their own are spaced evenly."""
     table.settle_dates("First Transaction Time", report, usually_month_first=True)
     skill_column = _skill_column(table, report)
@@ -109,14 +109,16 @@ def _step_fields(row: Row, skill_column: str) -> dict[str, Any]:
     }
 
 
-def _transaction(row: Row, event: dict[str, Any], level: str, started: datetime | None, report: Report) -> Transaction:
+def _transaction(
+    row: Row, event: dict[str, Any], level: str, started: datetime | None, report: ReadReport
+) -> Transaction:
     visit = digest(level, event.get("problem"), event["problem_view"]) if "problem_view" in event else None
     return Transaction(
         event, visit=visit, started=started, curriculum_level=fit(level), action=action_shown(row, report)
     )
 
 
-def _skill_column(table: Table, report: Report) -> str:
+def _skill_column(table: Table, report: ReadReport) -> str:
     """The chosen skill model's column: else `Default`, else the first that DataShop did not generate itself."""
     models = {key(name): name for name in table.header.names if re.match(r"(?i)kc\s*[^\w\s]", name)}
     if wanted := table.options.skill_model:

@@ -9,8 +9,8 @@ from features.contract.errors import UserError
 from features.contract.events import ACTIONS, LEVEL_OF
 from features.contract.identity import spell
 from features.logs.readers.grids import Parquet
+from features.logs.readers.inputs import ReadReport
 from features.logs.readers.sequence import ACTION_NAMED
-from features.logs.readers.source import Report
 from features.logs.readers.table import Row, Table
 from features.logs.readers.values import MISSING, key, quoted
 
@@ -25,7 +25,7 @@ MAX_ACTIONS = 1000
 _LINE = "\0line"
 
 
-def read_decisions(table: Table, report: Report) -> tuple[pl.DataFrame, pl.DataFrame]:
+def read_decisions(table: Table, report: ReadReport) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The decisions, each student's in order, and their features row for row."""
     header, lab = table.header, table.header.has(LAB_ACTION)
     named = {name: name for name in (*LABELS, *NUMBERS)}
@@ -73,7 +73,7 @@ def _check_names(table: Table, columns: list[int]) -> None:
 
 
 def _load(
-    table: Table, labels: list[int], numbers: list[int], others: list[int], report: Report
+    table: Table, labels: list[int], numbers: list[int], others: list[int], report: ReadReport
 ) -> tuple[pl.DataFrame, list[int]]:
     """The cells, by column number. Of the `others`, those whose first values are mostly numbers are kept."""
     parts, states = [], None
@@ -90,7 +90,7 @@ def _load(
     return pl.concat(parts), states
 
 
-def _batches(table: Table, report: Report) -> Iterator[pl.DataFrame]:
+def _batches(table: Table, report: ReadReport) -> Iterator[pl.DataFrame]:
     names = [str(at) for at in range(len(table.header.names))]
     if isinstance(table.grid, Parquet):
         done = 0
@@ -122,7 +122,7 @@ def _numeric(cells: pl.Series) -> bool:
     )
 
 
-def _numbers(batch: pl.DataFrame, at: int, table: Table, report: Report) -> pl.Series:
+def _numbers(batch: pl.DataFrame, at: int, table: Table, report: ReadReport) -> pl.Series:
     """Polars reads the plain numbers at once; the few that it cannot go through the rules for single cells."""
     cells = batch[str(at)]
     values = cells.cast(pl.Float64, strict=False).fill_nan(None)
@@ -137,7 +137,7 @@ def _numbers(batch: pl.DataFrame, at: int, table: Table, report: Report) -> pl.S
     return values.scatter(odd.arg_true(), texts.replace_strict(read, return_dtype=pl.Float64))
 
 
-def _number(row: Row, at: int, report: Report) -> float | None:
+def _number(row: Row, at: int, report: ReadReport) -> float | None:
     column = row.table.header.keys[at]
     if (word := key(row.cells[at])) in ("true", "false"):
         return float(word == "true")

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from features.contract.errors import UserError
 from features.logs.readers import attempts, datashop, decision_table, jsonl, scores, tutor_message, xapi
 from features.logs.readers.grids import candidate_grids
-from features.logs.readers.source import Options, Report, open_text
+from features.logs.readers.inputs import Options, ReadReport, open_text
 from features.logs.readers.table import Header, Table
 from features.logs.readers.values import key
 
@@ -20,11 +20,11 @@ HEADER_WITHIN_LINES = 30
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     path: Path
     format: str
     kind: Kind
-    read: Callable[[Report], Any]
+    read: Callable[[ReadReport], Any]
     table: Table | None = None
 
 
@@ -32,7 +32,7 @@ class Source:
 class TableFormat:
     name: str
     kind: Kind
-    read: Callable[[Table, Report], Any]
+    read: Callable[[Table, ReadReport], Any]
     needs: tuple[str, ...]
     """Columns; `a|b` is either."""
 
@@ -54,24 +54,24 @@ TABLE_FORMATS = (
 )
 
 
-def recognise_all(paths: Iterable[Path], options: Options) -> list[Source]:
+def recognise_all(paths: Iterable[Path], options: Options) -> list[InputFile]:
     """A folder stands for the files in it."""
-    sources = []
+    inputs = []
     for path in paths:
         files = sorted(file for file in path.glob("[!.~]*") if file.is_file()) if path.is_dir() else [path]
         if not files:
             raise UserError(f"{path}: the folder holds no files")
-        sources += [recognise(file, options) for file in files]
-    if tables := [source.table for source in sources if source.table]:
+        inputs += [recognise(file, options) for file in files]
+    if tables := [input_file.table for input_file in inputs if input_file.table]:
         _check_named_columns(tables, options)
-    return sources
+    return inputs
 
 
-def of_kind(sources: list[Source], kind: Kind) -> list[Source]:
-    return [source for source in sources if source.kind == kind]
+def of_kind(inputs: list[InputFile], kind: Kind) -> list[InputFile]:
+    return [input_file for input_file in inputs if input_file.kind == kind]
 
 
-def recognise(path: Path, options: Options) -> Source:
+def recognise(path: Path, options: Options) -> InputFile:
     if path.exists() and not path.is_file():
         raise UserError(f"{path}: not a file. A log is read more than once, so save a pipe's content first")
     with open_text(path, options) as file:
@@ -80,12 +80,12 @@ def recognise(path: Path, options: Options) -> Source:
         raise UserError(f"{path}: the file is empty; export it again")
     if re.match(r"(?:(?:```|#|//).*\n)*+[\[\s]*+\{", head):
         if '"actor"' in head and '"verb"' in head:
-            return Source(path, "xAPI", "transactions", lambda report: xapi.read_statements(path, options, report))
-        return Source(path, "events", "events", lambda report: jsonl.read_lines(path, options, report))
+            return InputFile(path, "xAPI", "transactions", lambda report: xapi.read_statements(path, options, report))
+        return InputFile(path, "events", "events", lambda report: jsonl.read_lines(path, options, report))
     if table := _find_table(path, options):
         return table
     if re.search(r"<(log_action|tutor_related_message_sequence)\b", head):
-        return Source(path, "tutor_message", "transactions", lambda r: tutor_message.read_messages(path, options, r))
+        return InputFile(path, "tutor_message", "transactions", lambda r: tutor_message.read_messages(path, options, r))
     raise UserError(_why_unknown(path, options))
 
 
@@ -104,7 +104,7 @@ def _lacking(table: Table, form: TableFormat) -> list[str]:
     return [need for need in form.needs if not any(map(table.header.has, need.split("|")))]
 
 
-def _find_table(path: Path, options: Options) -> Source | None:
+def _find_table(path: Path, options: Options) -> InputFile | None:
     if options.action_column:
         as_decisions = replace(options, columns={**options.columns, "action": options.action_column})
         if found := _first_match(path, as_decisions, [form for form in TABLE_FORMATS if form.kind == "decisions"]):
@@ -112,13 +112,13 @@ def _find_table(path: Path, options: Options) -> Source | None:
     return _first_match(path, options, TABLE_FORMATS)
 
 
-def _first_match(path: Path, options: Options, forms: Iterable[TableFormat]) -> Source | None:
+def _first_match(path: Path, options: Options, forms: Iterable[TableFormat]) -> InputFile | None:
     for table in candidate_tables(path, options):
         present = set(map(key, table.header.names))
         columns = {ours: theirs for ours, theirs in options.columns.items() if key(theirs) in present}
         table.header = Header(table.header.names, replace(options, columns=columns))
         if form := next((form for form in forms if not _lacking(table, form)), None):
-            return Source(path, form.name, form.kind, partial(form.read, table), table)
+            return InputFile(path, form.name, form.kind, partial(form.read, table), table)
     return None
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from features.contract.errors import UserError
-from features.logs.readers.source import Options, open_bytes, open_text
+from features.logs.readers.inputs import Options, open_bytes, open_text
 
 SEPARATORS = "\t,;|"
 MAX_LINE_CHARS = 1 << 24

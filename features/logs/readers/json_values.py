@@ -7,7 +7,7 @@ from typing import Any
 import ijson
 
 from features.contract.errors import UserError
-from features.logs.readers.source import Options, open_text
+from features.logs.readers.inputs import Options, open_text
 
 
 class _Utf8:

@@ -8,20 +8,20 @@ from pathlib import Path
 from features.contract.errors import UserError
 from features.contract.events import MAX_EVENT_BYTES, WORK, EventDict, InvalidEvent, parse
 from features.contract.identity import student_key
+from features.logs.readers.inputs import Options, ReadReport, open_bytes
 from features.logs.readers.sequence import implied_start
-from features.logs.readers.source import Options, Report, open_bytes
 
 _DECISION = re.compile(rb'"(?:shown|decision_request)"')
 _FACTS = ("curriculum_level", "difficulty", "category", "n_steps", "last_in_level", "skills")
 
 
-def read_lines(path: Path, options: Options, report: Report) -> Iterator[EventDict]:
+def read_lines(path: Path, options: Options, report: ReadReport) -> Iterator[EventDict]:
     """In the file's order, as if the tutor had sent them: an invalid line is rejected, and the others count."""
     events = _valid_events(path, options, report)
     return events if _has_decisions(path) else _with_starts(events)
 
 
-def _valid_events(path: Path, options: Options, report: Report) -> Iterator[EventDict]:
+def _valid_events(path: Path, options: Options, report: ReadReport) -> Iterator[EventDict]:
     study, valid, first_fault = options.study, 0, None
     for number, line in enumerate(_lines(path), 1):
         try:

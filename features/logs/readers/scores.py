@@ -8,8 +8,8 @@ from typing import Any
 from features.contract.errors import UserError
 from features.contract.events import EventDict
 from features.contract.identity import loosely, spell
+from features.logs.readers.inputs import ReadReport, Skip, digest
 from features.logs.readers.sequence import make_event
-from features.logs.readers.source import Report, Skip, digest
 from features.logs.readers.table import Row, Table
 from features.logs.readers.values import key, quoted
 
@@ -24,7 +24,7 @@ _NOT_A_TEST = re.compile(
 )
 
 
-def read_scores(table: Table, report: Report) -> Iterator[EventDict]:
+def read_scores(table: Table, report: ReadReport) -> Iterator[EventDict]:
     """Ids follow from the table's whole content: the same table adds nothing again, and a corrected one regrades."""
     table.settle_dates("time", report)
     tests = _tests(table, report)
@@ -77,7 +77,7 @@ def parse_grade(text: str, table: Table) -> Grade | None:
     return points, table.number(full.strip()) if full else None
 
 
-def _tests(table: Table, report: Report) -> list[str]:
+def _tests(table: Table, report: ReadReport) -> list[str]:
     """The two main tests, and each further column that holds only grades and is not named like an id."""
     header = table.header
     others = [name for name, found in zip(header.names, header.keys, strict=True) if found not in _OWN_COLUMNS]

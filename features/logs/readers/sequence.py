@@ -14,7 +14,7 @@ from msgspec import msgpack
 from features.contract.errors import UserError
 from features.contract.events import ACTIONS, LEVEL_OF, WORK, EventDict, validate
 from features.contract.identity import spell
-from features.logs.readers.source import Options, Report, digest
+from features.logs.readers.inputs import Options, ReadReport, digest
 from features.logs.readers.table import Row
 from features.logs.readers.values import key, quoted
 
@@ -57,7 +57,7 @@ def began(time: datetime, duration_s: float | None) -> datetime | None:
     return time - timedelta(seconds=duration_s) if duration_s and 0 < duration_s <= MAX_DURATION_S else None
 
 
-def action_shown(row: Row, report: Report) -> str | None:
+def action_shown(row: Row, report: ReadReport) -> str | None:
     """What the row's condition or problem type stands for."""
     column = row.table.options.action_column
     values = row.texts(column) if column else []
@@ -76,7 +76,7 @@ def implied_start(event: EventDict, action: str = "PS", allowed: Iterable[str] =
     return make_event(**start, type="shown", action=action, allowed=list(allowed) or [action], chosen_by="tutor")
 
 
-def in_order(transactions: Iterable[Transaction], options: Options, report: Report) -> Iterator[EventDict]:
+def in_order(transactions: Iterable[Transaction], options: Options, report: ReadReport) -> Iterator[EventDict]:
     """Student by student and by time; ties keep the file's order. Sorts on disk, so any size fits."""
     seen_actions: set[str | None] = set(options.actions.values())
 
@@ -99,7 +99,7 @@ def in_order(transactions: Iterable[Transaction], options: Options, report: Repo
             yield from _with_starts(_one_view_a_start(_clocked(own)), allowed["problem"], allowed["step"])
 
 
-def _merge_repeats(transactions: Iterable[Transaction], report: Report) -> list[Transaction]:
+def _merge_repeats(transactions: Iterable[Transaction], report: ReadReport) -> list[Transaction]:
     """Some exports repeat a transaction, once for each of its skills."""
     by_id: dict[str, Transaction] = {}
     for transaction in transactions:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from features.contract.errors import UserError
 from features.logs.readers.grids import Delimited, Grid, Parquet
-from features.logs.readers.source import Options, Report, Skip
+from features.logs.readers.inputs import Options, ReadReport, Skip
 from features.logs.readers.values import (
     DAY_AND_MONTH,
     DECIMAL_COMMA,
@@ -82,7 +82,7 @@ class Table:
             if line > self.header_line and any(map(str.strip, cells)):
                 yield Row(self, line, cells)
 
-    def convert(self, student_column: str, read: Callable[["Row"], Iterable[T]], report: Report) -> Iterator[T]:
+    def convert(self, student_column: str, read: Callable[["Row"], Iterable[T]], report: ReadReport) -> Iterator[T]:
         """What `read` makes of each student's row. Counts the rows that it skips, and stops at one that is wrong."""
         for row in self.rows():
             report.rows += 1
@@ -96,7 +96,7 @@ class Table:
             else:
                 yield from converted
 
-    def settle_dates(self, column: str, report: Report, *, usually_month_first: bool = False) -> None:
+    def settle_dates(self, column: str, report: ReadReport, *, usually_month_first: bool = False) -> None:
         """Learn from the column whether 1/2/2024 is in January or February."""
         if self.options.dates:
             self.day_first = self.options.dates == "dmy"

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from features.contract.errors import UserError
 from features.contract.events import EventDict, InvalidEvent
 from features.logs.readers.datashop import HINT, OUTCOMES
+from features.logs.readers.inputs import Options, ReadReport, Skip, digest, open_text
 from features.logs.readers.sequence import ACTION_NAMED, Transaction, fit, make_event
-from features.logs.readers.source import Options, Report, Skip, digest, open_text
 from features.logs.readers.values import key, parse_time, quoted, zone
 
 MAX_ELEMENT_CHARS = 1 << 22
@@ -43,7 +43,7 @@ def body_events(body: str, study: str) -> list[EventDict]:
     return events
 
 
-def read_messages(path: Path, options: Options, report: Report) -> Iterator[Transaction]:
+def read_messages(path: Path, options: Options, report: ReadReport) -> Iterator[Transaction]:
     """A context message describes the problem; the tutor's messages that name it are its transactions."""
     contexts: dict[tuple[str, str], tuple[EventDict, str, str | None]] = {}
     for number, message in enumerate(_file_messages(path, options), 1):

@@ -11,9 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from features.contract.errors import UserError, describe
 from features.contract.events import EventDict, InvalidEvent
+from features.logs.readers.inputs import Options, ReadReport, Skip, digest
 from features.logs.readers.json_values import json_values
 from features.logs.readers.sequence import Transaction, fit, make_event
-from features.logs.readers.source import Options, Report, Skip, digest
 from features.logs.readers.values import key
 
 ANSWERING = frozenset({"answered", "evaluated", "responded"})
@@ -102,7 +102,7 @@ def statement_events(statement: dict[str, Any], study: str) -> list[EventDict]:
         return []
 
 
-def read_statements(path: Path, options: Options, report: Report) -> Iterator[Transaction]:
+def read_statements(path: Path, options: Options, report: ReadReport) -> Iterator[Transaction]:
     """A statement, an array of them, a store's `{"statements": [...]}`, or JSON Lines."""
     voided = {_voids(statement) for statement in _statements(path, options)} - {None}
     for number, statement in enumerate(_statements(path, options), 1):

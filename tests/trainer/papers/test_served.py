@@ -22,7 +22,7 @@ from trainer.papers.qlearning import Trained
 from trainer.papers.samples import make_samples
 from tutorloop.simulation.cohort import Cohort
 from tutorloop.simulation.curriculum import simulated_study
-from tutorloop.simulation.drivers import Room, teach
+from tutorloop.simulation.drivers import ClassInProgress, teach
 
 JU = {"recipe": "ju", "min_problem_students": 20, "infernet.max_epochs": 3}
 
@@ -95,7 +95,7 @@ async def test_so_do_a_real_workers_across_a_kill(site, corpus, origin):
     worker, _ = site.serve()
     async with site.link() as link:
         await wait_until_deployed(link.cluster, study, 1)
-        room, replies, rounds = Room(Cohort(6, seed=2, dropout=0, study=study)), [], 0
+        room, replies, rounds = ClassInProgress(Cohort(6, seed=2, dropout=0, study=study)), [], 0
         while events := room.next_events(replies):
             replies, rounds = await link.ask(events), rounds + 1
             if rounds == 8:

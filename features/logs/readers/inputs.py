@@ -35,7 +35,7 @@ class Options:
 
 
 @dataclass
-class Report:
+class ReadReport:
     """What reading found, beside the events."""
 
     rows: int = 0

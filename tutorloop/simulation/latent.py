@@ -27,7 +27,7 @@ def logistic(x: float) -> float:
 
 
 @dataclass
-class Mind:
+class LatentState:
     effect: float
     """Scales every fit. At 0 each step teaches the same, whatever the tutor does."""
     knowledge: dict[str, float]
@@ -40,7 +40,7 @@ class Mind:
     told_in_a_row: int = 0
 
     @classmethod
-    def draw(cls, rng: Random, classmates: Random, effect: float) -> "Mind":
+    def draw(cls, rng: Random, classmates: Random, effect: float) -> "LatentState":
         """A new student. `classmates` gives the same draws to all in a class, who therefore resemble each other."""
         ability = rng.gauss(0, 1) + classmates.gauss(0, 0.3)
         return cls(
@@ -91,7 +91,7 @@ class Mind:
     def best_step(self, skill: str) -> str:
         return max(("elicit", "tell"), key=lambda action: self.step_fit(action, skill))
 
-    def promise(self, action: str, exercise: Exercise) -> float:
+    def expected_fit(self, action: str, exercise: Exercise) -> float:
         """The mean fit of a problem's steps, if those of a faded example are chosen well."""
         forced = {"WE": "tell", "PS": "elicit"}.get(action)
         steps = fmean(self.step_fit(forced or self.best_step(skill), skill) for skill in exercise.rules)
