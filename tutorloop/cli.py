@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import typer
 
-from features.contract.errors import UserError
-from tutorloop.commands import data, evidence, gateway, live, research, services, simulate, train
+from tutorloop import UserError
+from tutorloop.commands import data, evidence, live, research, services, simulate, train
 
 app = typer.Typer(
     help="Lets an intelligent tutor learn how to teach. Start with `tutorloop demo`.",
@@ -22,7 +22,7 @@ COMMANDS: list[Callable[..., None]] = [
     *(data.import_logs, live.replay, data.sql, data.export, data.forget),
     *(train.train, evidence.evaluate, evidence.promote, evidence.rollback, research.explain),
     *(research.init, research.power, research.assign, research.report),
-    *(services.worker, services.sink, gateway.gateway, services.trainer, research.console),
+    *(services.worker, services.sink, services.gateway, services.trainer, services.console),
 ]
 for command in COMMANDS:
     app.command("import" if command is data.import_logs else None)(command)

@@ -1,6 +1,5 @@
 """The whole loop on a simulated class, through the real stack."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +17,7 @@ from streams.kafka.link import open_link
 from trainer.evidence.text import summary
 from trainer.pipeline import train
 from trainer.promotion import promote_version
+from tutorloop.blocking import run_blocking
 from tutorloop.progress import show_progress
 from tutorloop.report.page import write_report
 from tutorloop.settings import Settings
@@ -85,7 +85,7 @@ def _teach(settings: Settings, study: Study, students: int, arm: str, champion: 
                 progress("Storing episodes", 0)
                 await link.settled()
 
-    asyncio.run(run())
+    run_blocking(run())
     theirs = f"WHERE study = '{DEMO}' AND student LIKE 's{cohort.seed}-%'"
     with Warehouse(settings.home).connect() as warehouse:
         [(events,)] = warehouse.execute(f"SELECT count(*) FROM events {theirs}").fetchall()

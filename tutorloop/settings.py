@@ -46,9 +46,11 @@ class Settings(BaseSettings, KafkaSettings, GatewaySettings):
         return self.mlflow_uri or f"sqlite:///{self.home.folder() / 'mlflow.db'}"
 
 
-def load_settings() -> Settings:
+def load_settings(home: Path | None = None) -> Settings:
+    """The home is fixed here, so that a later change of directory does not move it."""
     try:
-        return Settings()
+        settings = Settings()
+        return settings.model_copy(update={"home_path": (home or settings.home_path).expanduser().resolve()})
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"TUTORLOOP_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None

@@ -1,6 +1,5 @@
 """Removes a student who withdraws consent from everything that tutorloop keeps, and says what it cannot reach."""
 
-import asyncio
 import re
 import shutil
 from collections import Counter
@@ -16,6 +15,7 @@ from features.warehouse.pseudonyms import Pseudonymiser
 from registry.store import Registry
 from streams.control.withdrawals import queue_withdrawal, send_withdrawals
 from trainer.fitted_students import drop_student
+from tutorloop.blocking import run_blocking
 from tutorloop.settings import Settings
 
 _PSEUDONYM = re.compile(r"p-[0-9a-f]{20}")
@@ -65,7 +65,7 @@ def _tell_workers(settings: Settings, warehouse: Warehouse, student: str, studie
         return "NOT erased. Workers know the name or address behind this pseudonym: run forget with that too."
     queue_withdrawal(settings.home, studies, student)
     try:
-        asyncio.run(send_withdrawals(settings.home, settings.kafka))
+        run_blocking(send_withdrawals(settings.home, settings.kafka))
     except (UserError, KafkaError):
         return "Kafka is not reachable, so the request is queued. It is sent when `tutorloop up` or the sink starts."
     return "Kafka has the request, and the student's worker erases the state on reading it."

@@ -1,15 +1,20 @@
-"""Prints a query's rows as a table, CSV or JSON."""
+"""A user's query: its rows as a frame, or printed as a table, CSV or JSON."""
 
 import csv
 import re
 import shutil
-from typing import Any, Literal, TextIO
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 import duckdb
 from msgspec import json
 
 from features.contract.errors import UserError
 from features.warehouse.views import comments
+
+if TYPE_CHECKING:
+    import polars as pl
 
 LIST_VIEWS = "SELECT view_name AS view, comment FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal"
 FORMULA = r"^[=+\-@\t\r]"
@@ -27,17 +32,31 @@ def sql_as_text(text: str) -> str:
     return f"regexp_replace({text}, '({FORMULA})', '''\\1')"
 
 
-def print_query(
-    connection: duckdb.DuckDBPyConnection, query: str, form: Literal["table", "csv", "json"], out: TextIO
-) -> None:
+@contextmanager
+def _running(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[None]:
     connection.execute("SET autoinstall_known_extensions = false")
     if re.search(r"(?i)comment|duckdb_|information_schema", query):  # attaching them slows every other query
         connection.execute(comments(connection))
     try:
-        if (result := connection.sql(query)) is not None:
-            {"table": _print_table, "csv": _print_csv, "json": _print_json}[form](result, out)
+        yield
     except duckdb.Error as error:
         raise UserError(f"{error}\n`tutorloop sql` lists the views, and `DESCRIBE view` a view's columns") from None
+
+
+def query_frame(connection: duckdb.DuckDBPyConnection, query: str, parameters: Mapping[str, Any]) -> "pl.DataFrame":
+    import polars as pl
+
+    with _running(connection, query):
+        result = connection.sql(query, params=dict(parameters))
+        return pl.DataFrame() if result is None else result.pl()
+
+
+def print_query(
+    connection: duckdb.DuckDBPyConnection, query: str, form: Literal["table", "csv", "json"], out: TextIO
+) -> None:
+    with _running(connection, query):
+        if (result := connection.sql(query)) is not None:
+            {"table": _print_table, "csv": _print_csv, "json": _print_json}[form](result, out)
 
 
 def _print_table(result: duckdb.DuckDBPyRelation, out: TextIO) -> None:

@@ -1,1 +1,1 @@
-"""One module per group of commands. Each imports its heavy dependencies only when it runs."""
+"""One module per group of commands. Each reads its options, calls the Python API and prints the result."""

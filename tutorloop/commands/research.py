@@ -1,22 +1,12 @@
-"""The researcher's commands: init, power, assign, report, explain and console."""
+"""The researcher's commands: init, power, assign, report and explain."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from features.contract.errors import UserError
-from tutorloop.commands.options import JsonOption, StudyOption
-
-if TYPE_CHECKING:
-    from tutorloop.settings import Settings
-
-
-def _settings() -> "Settings":
-    from tutorloop.settings import load_settings
-
-    return load_settings()
+from tutorloop.api.ranges import POWER_RANGES
+from tutorloop.commands.options import JsonOption, StudyOption, pairs, show, within, workspace
 
 
 def init(
@@ -27,28 +17,25 @@ def init(
     simulated: Annotated[bool, typer.Option("--simulated", help="For the simulated class and its tutor.")] = False,
 ) -> None:
     """Write a commented study file. A name goes to the home's studies folder."""
-    from tutorloop.design.study_file import create_study_file
-
-    path = create_study_file(_settings().home, name, after=after, simulated=simulated)
+    path = workspace().init(name, after=after, simulated=simulated)
     print(f"Wrote {path}\nSet its arms, then see what it can detect: tutorloop power --study {name}")
 
 
 def power(
     study: StudyOption = "default",
-    students: Annotated[int | None, typer.Option(min=1, max=10**7, help="How many will finish, in all.")] = None,
-    d: Annotated[float | None, typer.Option(min=0.001, max=10, help="The effect to detect, as Cohen's d.")] = None,
-    pretest_r: Annotated[float, typer.Option(min=0, max=0.99, help="Correlation of pretest and post-test.")] = 0,
-    class_size: Annotated[int, typer.Option(min=1, max=10_000, help="Where classes are assigned.")] = 25,
-    icc: Annotated[float, typer.Option(min=0, max=1, help="Share of variance between classes, likewise.")] = 0.15,
-    wanted: Annotated[float, typer.Option("--power", min=0.5, max=0.999, help="The chance of detecting it.")] = 0.8,
+    students: Annotated[int | None, within(POWER_RANGES, "students", "How many will finish, in all.")] = None,
+    d: Annotated[float | None, within(POWER_RANGES, "d", "The effect to detect, as Cohen's d.")] = None,
+    pretest_r: Annotated[float, within(POWER_RANGES, "pretest_r", "Correlation of pretest and post-test.")] = 0,
+    class_size: Annotated[int, within(POWER_RANGES, "class_size", "Where classes are assigned.")] = 25,
+    icc: Annotated[float, within(POWER_RANGES, "icc", "Share of variance between classes, likewise.")] = 0.15,
+    power: Annotated[float, within(POWER_RANGES, "power", "The chance of detecting it.")] = 0.8,
     as_json: JsonOption = False,
 ) -> None:
     """Before a study starts: the smallest effect that it can detect, or the students that it needs."""
-    from tutorloop.report.power import Design, plan, plan_text
-
-    design = Design.of(_settings().home.resolve(study), wanted, pretest_r, class_size, icc)
-    result = plan(design, students, d)
-    print(json.dumps(result) if as_json else plan_text(design, result))
+    planned = workspace().power(
+        study=study, students=students, d=d, pretest_r=pretest_r, class_size=class_size, icc=icc, power=power
+    )
+    show(planned, as_json)
 
 
 def assign(
@@ -64,21 +51,8 @@ def assign(
 
     Run it again after editing the roster: arms stay, and consent and exclusions are updated.
     """
-    from features.logs.readers.inputs import Options
-    from tutorloop.design import assignment, enrolment
-    from tutorloop.design.roster import read_roster
-
-    settings = _settings()
-    design = settings.home.resolve(study)
-    if design.name not in {"default", *settings.home.studies()}:
-        raise UserError(f"study {design.name} has no file, and so no arms; write one: tutorloop init {design.name}")
-    entries, found = read_roster(roster, Options(columns=dict(text.partition("=")[::2] for text in columns or ())))
-    drawn = assignment.assign(settings.home, design, entries)
-    if not dry_run:
-        drawn = enrolment.enrol(settings, design, drawn)
-    print(enrolment.summary(design, drawn, found), "Nothing was sent." if dry_run else "The workers have it.", sep="\n")
-    if out:
-        enrolment.write_arms(out, drawn)
+    named = pairs("--map", columns, str.partition)
+    print(workspace().assign(roster, study=study, columns=named, out=out, dry_run=dry_run))
 
 
 def report(
@@ -87,13 +61,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write a study's results as one HTML file. With --json, print them, and write the file only if --out is given."""
-    from tutorloop.report.page import analyse, write_report
-
-    home = _settings().home
-    design = home.resolve(study)
-    path = out or Path(f"{design.name}-report.html")
-    analysis = analyse(home, design) if as_json and not out else write_report(home, design, path)
-    print(json.dumps(analysis.to_json()) if as_json else f"{analysis.text()}\nWrote {path}")
+    show(workspace().report(study=study, out=out or (None if as_json else Path())), as_json)
 
 
 def explain(
@@ -107,28 +75,6 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Rebuild a decision's state from raw events, and show why it went as it did. Exits 1 if the states differ."""
-    import msgspec
-
-    from features.warehouse import Warehouse
-    from registry.store import Registry
-    from tutorloop.inspection import explanation, rebuild, text
-
-    settings = _settings()
-    home = settings.home
-    with Warehouse(home).connect() as connection:
-        decision = rebuild.find_decision(connection, home, decision_id, study and home.resolve(study).name, student)
-        rebuilt = rebuild.rebuild(connection, home, decision)
-    found = explanation.explain(rebuilt, Registry(settings.tracking_uri), against or [])
-    print(msgspec.json.encode(found).decode() if as_json else text.render(found))
-    raise typer.Exit(0 if found.state_matches else 1)
-
-
-def console(
-    listen: Annotated[str, typer.Option(help="Change it only inside a container: there is no login.")] = "127.0.0.1",
-) -> None:
-    """Serve the console alone, to look at a home whose stack is not running. `up` serves it too."""
-    from streams.service import serve
-    from tutorloop.console.server import run_console
-
-    settings = _settings()
-    serve(lambda stop: run_console(settings, stop, listen))
+    explained = workspace().explain(decision_id, study=study, student=student, against=against or ())
+    show(explained, as_json)
+    raise typer.Exit(0 if explained.state_matches else 1)

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from tutorloop.commands.options import workspace
+
 AcceptLost = Annotated[
     bool, typer.Option("--accept-lost-events", help="Go on past records that Kafka's retention removed unread.")
 ]
@@ -15,12 +17,11 @@ def up() -> None:
     import threading
 
     from tutorloop.settings import load_settings
-    from tutorloop.stack.supervisor import local_stack
 
     settings = load_settings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with local_stack(settings, typer.echo) as stack:
+        with workspace().up() as stack:
             typer.echo(f"\ntutorloop is up, with its data in {settings.home.path}")
             events, decisions = settings.topic("events"), settings.topic("decisions")
             typer.echo(f"  {'Kafka':8} {stack.broker}  (send to {events}, read {decisions})")
@@ -113,3 +114,30 @@ def trainer() -> None:
 
     with exclusive_role(settings.home, "trainer"):
         serve(run)
+
+
+def gateway() -> None:
+    """Take events and decision requests over HTTP. It needs only Kafka."""
+    from functools import partial
+
+    from streams.gateway.access import Access
+    from streams.gateway.app import run_gateway
+    from streams.gateway.relay import Relay
+    from streams.service import serve
+    from tutorloop.settings import load_settings
+
+    settings = load_settings()
+    access, relay = Access(settings, settings.listen), Relay(settings.kafka, settings)
+    serve(partial(run_gateway, access, relay, settings.listen, settings.gateway_port))
+
+
+def console(
+    listen: Annotated[str, typer.Option(help="Change it only inside a container: there is no login.")] = "127.0.0.1",
+) -> None:
+    """Serve the console alone, to look at a home whose stack is not running. `up` serves it too."""
+    from streams.service import serve
+    from tutorloop.console.server import run_console
+    from tutorloop.settings import load_settings
+
+    settings = load_settings()
+    serve(lambda stop: run_console(settings, stop, listen))

@@ -14,7 +14,7 @@ from features.contract.study import Study
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
 from tutorloop.design.blocks import Allocation, draw_blocks
-from tutorloop.design.roster import NOT_EXCLUDED, Entry
+from tutorloop.design.roster import Entry
 
 
 class Known(NamedTuple):
@@ -28,7 +28,7 @@ class Known(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RosterRow:
     entry: Entry
     known: Known
     allocation: Allocation | None
@@ -39,12 +39,12 @@ class Assignment:
         return self.allocation is not None and self.known.arm is None
 
 
-def assign(home: Home, study: Study, roster: list[Entry]) -> list[Assignment]:
+def assign(home: Home, study: Study, roster: list[Entry]) -> list[RosterRow]:
     with Warehouse(home).connect() as connection:
         query = f"SELECT student, {', '.join(Known._fields)} FROM episodes WHERE study = ?"
         stored = {student: Known(*rest) for student, *rest in connection.execute(query, [study.name]).fetchall()}
     key = home.key()
-    rows = [Assignment(entry, stored.get(pseudonym(entry.student, key), Known()), None) for entry in roster]
+    rows = [RosterRow(entry, stored.get(pseudonym(entry.student, key), Known()), None) for entry in roster]
     allocations = _allocations(study, [row for row in rows if _takes_part(row, study) and not row.known.arm], stored)
     return [replace(row, allocation=_kept(row.known) or allocations.get(row.entry.student)) for row in rows]
 
@@ -53,13 +53,13 @@ def _kept(known: Known) -> Allocation | None:
     return Allocation(known.arm, known.stratum) if known.arm else None
 
 
-def _takes_part(row: Assignment, study: Study) -> bool:
+def _takes_part(row: RosterRow, study: Study) -> bool:
     """One excluded from the start takes no place in a block, but is taught with their class."""
     consent = row.known.consent if row.entry.consent is None else row.entry.consent
-    return consent and (row.entry.excluded in (None, NOT_EXCLUDED) or study.assign_by == "class")
+    return consent and (not row.entry.is_excluded or study.assign_by == "class")
 
 
-def _allocations(study: Study, waiting: list[Assignment], stored: dict[str, Known]) -> dict[str, Allocation]:
+def _allocations(study: Study, waiting: list[RosterRow], stored: dict[str, Known]) -> dict[str, Allocation]:
     units = defaultdict(list)
     for row in waiting:
         units[_unit(row, study)].append(row)
@@ -70,7 +70,7 @@ def _allocations(study: Study, waiting: list[Assignment], stored: dict[str, Know
     return {row.entry.student: allocations[unit] for unit, rows in units.items() for row in rows}
 
 
-def _unit(row: Assignment, study: Study) -> str:
+def _unit(row: RosterRow, study: Study) -> str:
     unit = row.entry.student if study.assign_by == "student" else row.entry.class_id or row.known.class_id
     if not unit:
         raise UserError(f"study {study.name} assigns by class, and {row.entry.student} has none; add it to the roster")
@@ -83,13 +83,13 @@ def _class_allocations(stored: dict[str, Known]) -> dict[str, Allocation]:
     return {known.class_id: allocation for known in drawn_last if known.class_id and (allocation := _kept(known))}
 
 
-def _mean_pretest(rows: list[Assignment]) -> float | None:
+def _mean_pretest(rows: list[RosterRow]) -> float | None:
     grades = filter(None, (row.entry.pretest for row in rows))
     scores = [score / (full or 1) for score, full in grades]
     return fmean(scores) if scores else None
 
 
-def enrolment_events(study: Study, assignments: list[Assignment], now: datetime) -> list[dict[str, Any]]:
+def enrolment_events(study: Study, assignments: list[RosterRow], now: datetime) -> list[dict[str, Any]]:
     """Ids carry the time, so that a roster changed back to an earlier state is not dropped as a resend.
 
     The roster's pretest is recorded only where there is none, since it may be on another scale than the tutor's.

@@ -1,6 +1,5 @@
 """Sends an assignment to the workers, and tells the researcher what came of it."""
 
-import asyncio
 import csv
 from collections import Counter
 from dataclasses import replace
@@ -9,20 +8,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import polars as pl
+
 from features.contract.study import Study
 from features.logs.readers.inputs import ReadReport
 from features.warehouse.queries import as_text
 from streams.kafka.link import open_link
-from tutorloop.design.assignment import Assignment, assign, enrolment_events
+from tutorloop.blocking import run_blocking
+from tutorloop.design.assignment import RosterRow, assign, enrolment_events
 from tutorloop.design.roster import NOT_EXCLUDED
 from tutorloop.output import writing
 from tutorloop.report.power import Design
 from tutorloop.settings import Settings
 
 
-def enrol(settings: Settings, study: Study, drawn: list[Assignment]) -> list[Assignment]:
+def enrol(settings: Settings, study: Study, drawn: list[RosterRow]) -> list[RosterRow]:
     """Returns the arms as the workers recorded them: a student who began a moment ago keeps the arm they began in."""
-    asyncio.run(_send(settings, enrolment_events(study, drawn, datetime.now(UTC))))
+    run_blocking(_send(settings, enrolment_events(study, drawn, datetime.now(UTC))))
     stored = assign(settings.home, study, [row.entry for row in drawn])
     return [replace(row, allocation=now.allocation) for row, now in zip(drawn, stored, strict=True)]
 
@@ -33,9 +35,9 @@ async def _send(settings: Settings, events: list[dict[str, Any]]) -> None:
         await link.settled()
 
 
-def summary(study: Study, drawn: list[Assignment], found: ReadReport) -> str:
+def summary(study: Study, drawn: list[RosterRow], found: ReadReport) -> str:
     placed = [row for row in drawn if row.allocation and row.entry.consent is not False]
-    taking_part = [row for row in placed if row.entry.excluded in (None, NOT_EXCLUDED)]
+    taking_part = [row for row in placed if not row.entry.is_excluded]
     new = sum(row.is_new for row in placed)
     lines = [f"Study {study.name}: {len(drawn):,} on the roster; {new:,} drawn now, {len(placed) - new:,} had an arm."]
     for arm in study.arms:
@@ -51,7 +53,11 @@ def summary(study: Study, drawn: list[Assignment], found: ReadReport) -> str:
     return "\n".join(lines)
 
 
-def write_arms(path: Path, drawn: list[Assignment]) -> None:
-    rows = [map(as_text, (row.entry.student, *(row.allocation or ("", "")))) for row in drawn]
+def arms_frame(drawn: list[RosterRow]) -> pl.DataFrame:
+    rows = [(row.entry.student, *(row.allocation or (None, None))) for row in drawn]
+    return pl.DataFrame(rows, dict.fromkeys(("student", "arm", "stratum"), pl.String), orient="row")
+
+
+def write_arms(path: Path, arms: pl.DataFrame) -> None:
     with writing(path) as file:
-        csv.writer(file).writerows([("student", "arm", "stratum"), *rows])
+        csv.writer(file).writerows([arms.columns, *(map(as_text, row) for row in arms.iter_rows())])

@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from features.contract.errors import UserError
 from features.contract.identity import spell
 from features.logs.readers.formats import candidate_tables
-from features.logs.readers.inputs import Options, ReadReport
+from features.logs.readers.inputs import File, Options, ReadReport
 from features.logs.readers.scores import Grade, parse_grade
 from features.logs.readers.table import Row, Table
 from features.logs.readers.values import key, quoted
@@ -31,6 +30,10 @@ class Entry:
     excluded: str | None
     """The reason, or `NOT_EXCLUDED`."""
 
+    @property
+    def is_excluded(self) -> bool:
+        return self.excluded not in (None, NOT_EXCLUDED)
+
 
 class RosterReport(ReadReport):
     def refuse(self, error: UserError, place: str, options: Options) -> None:
@@ -38,7 +41,7 @@ class RosterReport(ReadReport):
         raise UserError(f"{place}: {error}. Mend the roster; nothing was sent") from None
 
 
-def read_roster(path: Path, options: Options) -> tuple[list[Entry], ReadReport]:
+def read_roster(path: File, options: Options) -> tuple[list[Entry], ReadReport]:
     report = RosterReport()
     table = next((table for table in candidate_tables(path, options) if table.header.has("student")), None)
     if table is None:

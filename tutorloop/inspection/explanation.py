@@ -46,7 +46,7 @@ class VersionAnswer:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class DecisionDetails:
     decision: Row
     q: dict[str, float]
     probabilities: dict[str, float]
@@ -90,7 +90,7 @@ def meanings(slots: tuple[str, ...]) -> dict[str, str]:
     return texts
 
 
-def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Explanation:
+def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> DecisionDetails:
     """`against` names other versions to ask; left empty, it is today's champion and challenger."""
     decision, opinions, notes = rebuilt.decision, [], []
     for name, version in dict.fromkeys(_versions(rebuilt, registry, against)):
@@ -101,7 +101,7 @@ def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Explana
     actions = decision["allowed"] or ACTIONS[decision["level"]]
     q, chances = ({a: value for a in actions if (value := decision[f"{kind}_{a}"]) is not None} for kind in "qp")
     recorded, differences = {key: decision[key] for key in _RECORDED}, rebuilt.differences
-    return Explanation(recorded, q, chances, rebuilt.events, not differences, differences, opinions, notes)
+    return DecisionDetails(recorded, q, chances, rebuilt.events, not differences, differences, opinions, notes)
 
 
 def _versions(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Iterator[tuple[str, int]]:

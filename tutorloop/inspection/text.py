@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tutorloop.inspection.explanation import Explanation, VersionAnswer
+from tutorloop.inspection.explanation import DecisionDetails, VersionAnswer
 from tutorloop.web import number, percent
 
 
-def render(explanation: Explanation) -> str:
+def render(explanation: DecisionDetails) -> str:
     decision = explanation.decision
     place = ", ".join(filter(None, (decision["problem"], decision["step"]))) or f"a {decision['level']}"
     lines = [

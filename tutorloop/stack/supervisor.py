@@ -1,6 +1,5 @@
 """Starts the stack's processes in order, restarts those that exit, and stops them in reverse."""
 
-import asyncio
 import signal
 import sys
 import threading
@@ -13,6 +12,7 @@ from functools import partial
 from features.contract.errors import UserError
 from registry.store import MLFLOW_DEFAULTS, Registry
 from streams.kafka.topics import connect
+from tutorloop.blocking import run_blocking
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import TUTORLOOP, Process, accepts, free_port, healthy, require_free
 from tutorloop.stack.record import StackRecord, exclusive_role
@@ -37,7 +37,7 @@ def local_stack(settings: Settings, say: Say, services: Collection[str] = SERVIC
             Registry(settings.tracking_uri)  # made once, before the server and the services race to
         for process in broker:
             process.wait_until_ready()
-        asyncio.run(connect(settings.model_copy(update={"broker": record.broker})))
+        run_blocking(connect(settings.model_copy(update={"broker": record.broker})))
         say(f"Kafka is ready at {record.broker}.")
         _start(processes, running)
         for process in processes:
@@ -57,10 +57,11 @@ def _start(processes: list[Process], running: ExitStack) -> None:
 
 
 def _stop(processes: list[Process]) -> None:
-    impatience = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not leave a process behind
-    with ThreadPoolExecutor(len(processes) or 1) as pool:
-        list(pool.map(Process.stop, processes))
-    signal.signal(signal.SIGINT, impatience)
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():  # a second Ctrl-C must not leave a process behind
+            restore.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        with ThreadPoolExecutor(len(processes) or 1) as pool:
+            list(pool.map(Process.stop, processes))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from streams.control.deployments import latest_deployments
 from streams.kafka.lag import lag
 from streams.kafka.settings import KafkaSettings
 from streams.kafka.topics import connect
+from tutorloop.blocking import run_blocking
 from tutorloop.rows import Row, fetch_rows
 from tutorloop.settings import Settings
 from tutorloop.stack.processes import healthy
@@ -47,7 +48,7 @@ def find_status(settings: Settings) -> Row:
     stack = running_stack(settings.home)
     services = {name: healthy(url) for name, url in stack.health.items()} if stack else {}
     try:
-        kafka = asyncio.run(_kafka(settings.kafka))
+        kafka = run_blocking(_kafka(settings.kafka))
     except UserError as error:
         kafka = {"error": str(error)}
     with Warehouse(settings.home).connect() as connection:

@@ -44,7 +44,7 @@ def export(
 ) -> tuple[dict[str, int], int]:
     """Returns the rows written for each table, and how many students were left out for want of consent."""
     form = form or SUFFIXES.get(target.suffix.lower())
-    if form is None:
+    if form not in WRITERS:
         raise UserError(f"{target}: end its name in {', '.join(SUFFIXES)}, or give --format {'|'.join(WRITERS)}")
     if target.resolve().is_relative_to(warehouse.home.path):
         raise UserError(f"{target} is inside the home, which tutorloop manages; choose a place outside it")

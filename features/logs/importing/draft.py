@@ -17,6 +17,7 @@ from features.contract.identity import Key
 from features.logs.importing.history import IMPORTED_WORK
 from features.logs.importing.summary import ANSWERS, Summary
 from features.logs.readers.formats import InputFile
+from features.logs.readers.inputs import File
 from features.records import Packed, Records, Reject
 from features.warehouse import Batch, Warehouse, compaction
 from features.warehouse.batches import Manifest
@@ -38,7 +39,7 @@ class Draft:
         self.summary = Summary()
         self.replaced: set[Key] = set()
         """Students whose earlier imported work gives way to this import's."""
-        self.features: dict[Path, list[str]] = {}
+        self.features: dict[File, list[str]] = {}
         """Each decision table's own features."""
         self._warehouse, self._batch = warehouse, Batch(folder, Manifest(imports=[self.id]), warehouse.home)
         self._writer, self._writing = writer, Future[None]()

@@ -1,10 +1,10 @@
 """Imports a set of files in one step."""
 
+import gc
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
-from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 from filelock import FileLock
@@ -18,7 +18,7 @@ from features.logs.importing.logs import LogImport
 from features.logs.importing.summary import Summary
 from features.logs.importing.tables import TableImport
 from features.logs.readers.formats import InputFile, of_kind, recognise_all
-from features.logs.readers.inputs import Options
+from features.logs.readers.inputs import File, Options
 from features.logs.readers.log import ordered_transactions
 from features.warehouse import Warehouse
 from features.warehouse.erasure import erase_students
@@ -27,7 +27,19 @@ from features.warehouse.pinning import pinned
 from features.warehouse.pseudonyms import Pseudonymiser
 
 
-def import_files(warehouse: Warehouse, paths: Iterable[Path], options: Options, *, replace: bool = False) -> Summary:
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """The collector would keep walking chunks of events, which hold no cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_garbage_collection()
+def import_files(warehouse: Warehouse, paths: Iterable[File], options: Options, *, replace: bool = False) -> Summary:
     """Add what the warehouse lacks. With `replace`, these files stand in for their students' earlier imported work."""
     inputs, home = recognise_all(paths, options), warehouse.home
     # One import at a time, so that each sees all that the one before it added.

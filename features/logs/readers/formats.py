@@ -1,7 +1,7 @@
 """Recognises a file's format by its content."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -11,7 +11,7 @@ from typing import Any, Literal
 from features.contract.errors import UserError
 from features.logs.readers import attempts, datashop, decision_table, jsonl, scores, tutor_message, xapi
 from features.logs.readers.grids import candidate_grids
-from features.logs.readers.inputs import Options, ReadReport, open_text
+from features.logs.readers.inputs import File, Options, ReadReport, open_text
 from features.logs.readers.table import Header, Table
 from features.logs.readers.values import key
 
@@ -21,7 +21,7 @@ HEADER_WITHIN_LINES = 30
 
 @dataclass(frozen=True)
 class InputFile:
-    path: Path
+    path: File
     format: str
     kind: Kind
     read: Callable[[ReadReport], Any]
@@ -54,11 +54,13 @@ TABLE_FORMATS = (
 )
 
 
-def recognise_all(paths: Iterable[Path], options: Options) -> list[InputFile]:
+def recognise_all(paths: Iterable[File], options: Options) -> list[InputFile]:
     """A folder stands for the files in it."""
     inputs = []
     for path in paths:
-        files = sorted(file for file in path.glob("[!.~]*") if file.is_file()) if path.is_dir() else [path]
+        files: Sequence[File] = [path]
+        if isinstance(path, Path) and path.is_dir():
+            files = sorted(file for file in path.glob("[!.~]*") if file.is_file())
         if not files:
             raise UserError(f"{path}: the folder holds no files")
         inputs += [recognise(file, options) for file in files]
@@ -71,8 +73,8 @@ def of_kind(inputs: list[InputFile], kind: Kind) -> list[InputFile]:
     return [input_file for input_file in inputs if input_file.kind == kind]
 
 
-def recognise(path: Path, options: Options) -> InputFile:
-    if path.exists() and not path.is_file():
+def recognise(path: File, options: Options) -> InputFile:
+    if isinstance(path, Path) and path.exists() and not path.is_file():
         raise UserError(f"{path}: not a file. A log is read more than once, so save a pipe's content first")
     with open_text(path, options) as file:
         head = file.read(1 << 17).lstrip()
@@ -89,7 +91,7 @@ def recognise(path: Path, options: Options) -> InputFile:
     raise UserError(_why_unknown(path, options))
 
 
-def candidate_tables(path: Path, options: Options) -> Iterator[Table]:
+def candidate_tables(path: File, options: Options) -> Iterator[Table]:
     """Each row near the top, taken as the header: a title or the export's details may stand above the real one."""
     for grid in candidate_grids(path, options):
         try:
@@ -104,7 +106,7 @@ def _lacking(table: Table, form: TableFormat) -> list[str]:
     return [need for need in form.needs if not any(map(table.header.has, need.split("|")))]
 
 
-def _find_table(path: Path, options: Options) -> InputFile | None:
+def _find_table(path: File, options: Options) -> InputFile | None:
     if options.action_column:
         as_decisions = replace(options, columns={**options.columns, "action": options.action_column})
         if found := _first_match(path, as_decisions, [form for form in TABLE_FORMATS if form.kind == "decisions"]):
@@ -112,7 +114,7 @@ def _find_table(path: Path, options: Options) -> InputFile | None:
     return _first_match(path, options, TABLE_FORMATS)
 
 
-def _first_match(path: Path, options: Options, forms: Iterable[TableFormat]) -> InputFile | None:
+def _first_match(path: File, options: Options, forms: Iterable[TableFormat]) -> InputFile | None:
     for table in candidate_tables(path, options):
         present = set(map(key, table.header.names))
         columns = {ours: theirs for ours, theirs in options.columns.items() if key(theirs) in present}
@@ -135,7 +137,7 @@ def _listed(table: Table) -> str:
     return ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
 
 
-def _why_unknown(path: Path, options: Options) -> str:
+def _why_unknown(path: File, options: Options) -> str:
     tables = list(candidate_tables(path, options))
     pairs = [(table, form) for table in tables for form in TABLE_FORMATS if len(table.header.names) > 1]
     if not pairs or any("\0" in name for name in tables[0].header.names):

@@ -4,7 +4,6 @@ import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from features.contract.errors import UserError
-from features.logs.readers.inputs import Options, open_bytes, open_text
+from features.logs.readers.inputs import File, Options, open_bytes, open_text
 
 SEPARATORS = "\t,;|"
 MAX_LINE_CHARS = 1 << 24
@@ -21,7 +20,7 @@ Line = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Delimited:
-    path: Path
+    path: File
     options: Options
     separator: str
 
@@ -64,7 +63,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Parquet:
-    path: Path
+    path: File
 
     def frames(self) -> Iterator[pl.DataFrame]:
         with open_bytes(self.path) as file:
@@ -93,7 +92,7 @@ def _text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _sheets(path: Path) -> list[Grid]:
+def _sheets(path: File) -> list[Grid]:
     with open_bytes(path) as file:
         try:
             book = CalamineWorkbook.from_filelike(file)
@@ -104,7 +103,7 @@ def _sheets(path: Path) -> list[Grid]:
     return [Sheet([list(map(_text, row)) for row in rows]) for rows in sheets]
 
 
-def candidate_grids(path: Path, options: Options) -> list[Grid]:
+def candidate_grids(path: File, options: Options) -> list[Grid]:
     """Each way in which the file might hold a table."""
     with open_bytes(path) as file:
         magic = file.read(4)

@@ -19,6 +19,23 @@ MAX_REASONS = 50
 MAX_REJECTS = 10_000
 
 
+@dataclass(frozen=True, eq=False)
+class MemoryFile:
+    """Stands in for a path where the data is a frame."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+    def open(self, mode: Literal["rb"]) -> io.BufferedReader:
+        return io.BufferedReader(io.BytesIO(self.content))
+
+
+File = Path | MemoryFile
+
+
 @dataclass(frozen=True)
 class Options:
     study: str = DEFAULT_STUDY
@@ -73,7 +90,7 @@ class Skip(Exception):
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: File) -> Iterator[IO[bytes]]:
     """The file's content, unzipped if it is gzip."""
     try:
         with path.open("rb") as file:
@@ -83,7 +100,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_text(path: Path, options: Options) -> Iterator[IO[str]]:
+def open_text(path: File, options: Options) -> Iterator[IO[str]]:
     """Bytes outside the encoding become `\\xe9`, so names that differ in them stay apart."""
     with open_bytes(path) as file:
         yield io.TextIOWrapper(file, encoding=options.encoding, errors="backslashreplace")

@@ -1,13 +1,12 @@
 """Streams the values of a JSON file, whatever its layout."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import ijson
 
 from features.contract.errors import UserError
-from features.logs.readers.inputs import Options, open_text
+from features.logs.readers.inputs import File, Options, open_text
 
 
 class _Utf8:
@@ -17,7 +16,7 @@ class _Utf8:
         self.read = lambda size: text.read(size).encode()
 
 
-def json_values(path: Path, options: Options) -> Iterator[Any]:
+def json_values(path: File, options: Options) -> Iterator[Any]:
     """Each item of an array, or else each of the values that follow one another."""
     with open_text(path, options) as text:
         prefix = "item" if text.read(4096).lstrip().startswith("[") else ""

@@ -3,25 +3,24 @@
 import codecs
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from features.contract.errors import UserError
 from features.contract.events import MAX_EVENT_BYTES, WORK, EventDict, InvalidEvent, parse
 from features.contract.identity import student_key
-from features.logs.readers.inputs import Options, ReadReport, open_bytes
+from features.logs.readers.inputs import File, Options, ReadReport, open_bytes
 from features.logs.readers.sequence import implied_start
 
 _DECISION = re.compile(rb'"(?:shown|decision_request)"')
 _FACTS = ("curriculum_level", "difficulty", "category", "n_steps", "last_in_level", "skills")
 
 
-def read_lines(path: Path, options: Options, report: ReadReport) -> Iterator[EventDict]:
+def read_lines(path: File, options: Options, report: ReadReport) -> Iterator[EventDict]:
     """In the file's order, as if the tutor had sent them: an invalid line is rejected, and the others count."""
     events = _valid_events(path, options, report)
     return events if _has_decisions(path) else _with_starts(events)
 
 
-def _valid_events(path: Path, options: Options, report: ReadReport) -> Iterator[EventDict]:
+def _valid_events(path: File, options: Options, report: ReadReport) -> Iterator[EventDict]:
     study, valid, first_fault = options.study, 0, None
     for number, line in enumerate(_lines(path), 1):
         try:
@@ -41,7 +40,7 @@ def _valid_events(path: Path, options: Options, report: ReadReport) -> Iterator[
         raise UserError(f"{path}: no line is a valid event; write one JSON object a line ({first_fault})")
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def _lines(path: File) -> Iterator[bytes]:
     """A line over the limit is cut short just past it, so that it is rejected without being held whole."""
     with open_bytes(path) as file:
         rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
@@ -53,7 +52,7 @@ def _lines(path: Path) -> Iterator[bytes]:
         yield rest
 
 
-def _has_decisions(path: Path) -> bool:
+def _has_decisions(path: File) -> bool:
     with open_bytes(path) as file:
         blocks = iter(lambda: file.read(1 << 20), b"")
         return any(_DECISION.search(block + file.readline(MAX_EVENT_BYTES)) for block in blocks)

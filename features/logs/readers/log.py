@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 
 from features.contract.errors import UserError
 from features.contract.events import EventDict
 from features.logs.readers.formats import InputFile, of_kind, recognise_all
-from features.logs.readers.inputs import Options, ReadReport
+from features.logs.readers.inputs import File, Options, ReadReport
 from features.logs.readers.sequence import in_order
 
 
-def read_events(paths: Iterable[Path], options: Options, report: ReadReport) -> Iterator[EventDict]:
+def read_events(paths: Iterable[File], options: Options, report: ReadReport) -> Iterator[EventDict]:
     """Validated, each student's in order, and with ids that are the same at every reading."""
     inputs = recognise_all(paths, options)
     if tables := of_kind(inputs, "decisions"):

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
 
 from features.contract.errors import UserError
 from features.logs.readers.grids import Delimited, Grid, Parquet
-from features.logs.readers.inputs import Options, ReadReport, Skip
+from features.logs.readers.inputs import File, Options, ReadReport, Skip
 from features.logs.readers.values import (
     DAY_AND_MONTH,
     DECIMAL_COMMA,
@@ -69,7 +68,7 @@ class Header:
 
 
 class Table:
-    def __init__(self, path: Path, grid: Grid, header_line: int, header: Header, options: Options) -> None:
+    def __init__(self, path: File, grid: Grid, header_line: int, header: Header, options: Options) -> None:
         self.path, self.grid, self.header_line, self.header, self.options = path, grid, header_line, header, options
         self.separator = grid.separator if isinstance(grid, Delimited) else None
         self.day_first = False

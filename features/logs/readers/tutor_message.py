@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError, fromstring
@@ -11,7 +10,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from features.contract.errors import UserError
 from features.contract.events import EventDict, InvalidEvent
 from features.logs.readers.datashop import HINT, OUTCOMES
-from features.logs.readers.inputs import Options, ReadReport, Skip, digest, open_text
+from features.logs.readers.inputs import File, Options, ReadReport, Skip, digest, open_text
 from features.logs.readers.sequence import ACTION_NAMED, Transaction, fit, make_event
 from features.logs.readers.values import key, parse_time, quoted, zone
 
@@ -43,7 +42,7 @@ def body_events(body: str, study: str) -> list[EventDict]:
     return events
 
 
-def read_messages(path: Path, options: Options, report: ReadReport) -> Iterator[Transaction]:
+def read_messages(path: File, options: Options, report: ReadReport) -> Iterator[Transaction]:
     """A context message describes the problem; the tutor's messages that name it are its transactions."""
     contexts: dict[tuple[str, str], tuple[EventDict, str, str | None]] = {}
     for number, message in enumerate(_file_messages(path, options), 1):
@@ -74,7 +73,7 @@ def _action(context: _Message, options: Options) -> str | None:
     return next((meanings[name] for name in conditions if name in meanings), None) if options.action_column else None
 
 
-def _file_messages(path: Path, options: Options) -> Iterator[_Message]:
+def _file_messages(path: File, options: Options) -> Iterator[_Message]:
     with open_text(path, options) as file:
         try:
             yield from _messages(iter(lambda: file.read(1 << 20), ""))

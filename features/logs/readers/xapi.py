@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from features.contract.errors import UserError, describe
 from features.contract.events import EventDict, InvalidEvent
-from features.logs.readers.inputs import Options, ReadReport, Skip, digest
+from features.logs.readers.inputs import File, Options, ReadReport, Skip, digest
 from features.logs.readers.json_values import json_values
 from features.logs.readers.sequence import Transaction, fit, make_event
 from features.logs.readers.values import key
@@ -102,7 +101,7 @@ def statement_events(statement: dict[str, Any], study: str) -> list[EventDict]:
         return []
 
 
-def read_statements(path: Path, options: Options, report: ReadReport) -> Iterator[Transaction]:
+def read_statements(path: File, options: Options, report: ReadReport) -> Iterator[Transaction]:
     """A statement, an array of them, a store's `{"statements": [...]}`, or JSON Lines."""
     voided = {_voids(statement) for statement in _statements(path, options)} - {None}
     for number, statement in enumerate(_statements(path, options), 1):
@@ -120,7 +119,7 @@ def read_statements(path: Path, options: Options, report: ReadReport) -> Iterato
             yield Transaction(event)
 
 
-def _statements(path: Path, options: Options) -> Iterator[Any]:
+def _statements(path: File, options: Options) -> Iterator[Any]:
     for value in json_values(path, options):
         if isinstance(value, dict) and isinstance(value.get("statements"), list):
             yield from value["statements"]

@@ -1,0 +1,108 @@
+"""Data in and out: import, SQL, export and withdrawal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from tutorloop.api.base import Data, PathLike, WorkspaceBase, listed
+from tutorloop.api.reading import ReadOptions, checked_options, files_of
+from tutorloop.api.results import Result
+
+if TYPE_CHECKING:
+    import polars as pl
+    from duckdb import DuckDBPyConnection
+
+ExportFormat = Literal["duckdb", "parquet", "csv", "datashop", "d3rlpy"]
+
+
+@dataclass(frozen=True, repr=False)
+class Import(Result):
+    students: int
+    events: int
+    decisions: int
+    """Like `events`, only the new ones."""
+    _summary: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._summary
+
+
+@dataclass(frozen=True, repr=False)
+class Export(Result):
+    path: Path
+    rows: dict[str, int]
+    """By table."""
+    without_consent: int
+    """The students who were left out."""
+
+
+class DataMethods(WorkspaceBase):
+    def import_data(
+        self, *data: Data, study: PathLike = "default", replace: bool = False, **options: Unpack[ReadOptions]
+    ) -> Import:
+        """Add logs, decision tables or scores from files, folders or frames: all of them, or on an error none.
+
+        `replace` drops the work that was imported earlier for these students.
+        """
+        from features.logs.importing.importer import import_files
+
+        checked, files = checked_options(self._study(study).name, options), files_of(data)
+        summary = import_files(self._warehouse(), files, checked, replace=replace)
+        counts = summary.as_json()
+        return Import(counts["students"], counts["events"], counts["decisions"], counts, text=summary.text())
+
+    def sql(self, query: str | None = None, /, **parameters: Any) -> "pl.DataFrame":
+        """Query the warehouse, with `$name` for each parameter. With no query, list its views."""
+        from features.warehouse.queries import LIST_VIEWS, query_frame
+
+        with self.connect() as connection:
+            return query_frame(connection, query or LIST_VIEWS, parameters)
+
+    def connect(self) -> "DuckDBPyConnection":
+        """A DuckDB connection to the views as they are now. Beside a running stack, it is good for two minutes."""
+        return self._warehouse().connect()
+
+    def export(
+        self,
+        target: PathLike,
+        *,
+        format: ExportFormat | None = None,
+        study: PathLike | None = None,
+        views: Sequence[str] = (),
+        level: Literal["problem", "step"] = "problem",
+        overwrite: bool = False,
+    ) -> Export:
+        """Write the data out for other tools, less the students who did not consent."""
+        from features.logs.exports.exporter import export
+
+        path, name = Path(target), self._study(study).name if study else None
+        rows, without_consent = export(
+            self._warehouse(),
+            path,
+            format,
+            study=name,
+            views=tuple(dict.fromkeys(listed(views))),
+            level=level,
+            overwrite=overwrite,
+        )
+        text = f"Wrote {path}: " + ", ".join(f"{count:,} {table}" for table, count in rows.items())
+        if without_consent:
+            text += f"\nStudents left out because they did not consent: {without_consent:,}"
+        return Export(path, rows, without_consent, text=text)
+
+    def studies_of(self, student: str, studies: Sequence[str] = ()) -> list[str]:
+        """The studies from which `forget` would erase this student."""
+        from tutorloop.withdrawal import studies_of
+
+        return studies_of(self._warehouse(), student, [self._study(study).name for study in listed(studies)])
+
+    def forget(self, student: str, *, studies: Sequence[str] = ()) -> Result:
+        """Erase a student for good, without asking. The result lists what still holds them."""
+        from tutorloop.withdrawal import forget
+
+        done = []
+        for line in forget(self._settings, self._warehouse(), student, self.studies_of(student, studies)):
+            self._say(line)
+            done.append(line)
+        return Result(text="\n".join(done))

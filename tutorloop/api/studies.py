@@ -1,0 +1,182 @@
+"""Running a study: its file, power, arms, report and explanations."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from features.contract.errors import UserError
+from tutorloop.api.base import Data, PathLike, WorkspaceBase, as_file, listed
+from tutorloop.api.ranges import POWER_RANGES, check_ranges
+from tutorloop.api.results import Result
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tutorloop.report.analysis import Analysis
+
+
+@dataclass(frozen=True, repr=False)
+class PowerPlan(Result):
+    students: int | None
+    detectable_d: float | None
+    power_for_d: float | None
+    needed: dict[float, int]
+    """The students that each effect needs."""
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {"students": self.students, "detectable_d": self.detectable_d, "power_for_d": self.power_for_d}
+        return figures | {"needed": [{"d": d, "students": students} for d, students in self.needed.items()]}
+
+
+@dataclass(frozen=True, repr=False)
+class Assignment(Result):
+    arms: "pl.DataFrame"
+    """`student`, `arm` and `stratum`, in the roster's order. The arm is null for a student who takes no part."""
+
+    def _table(self) -> "pl.DataFrame":
+        return self.arms
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Result):
+    _analysis: "Analysis"
+
+    @property
+    def findings(self) -> "pl.DataFrame":
+        """A row for each planned contrast on the post-test: its verdict, difference, interval, d and p."""
+        import polars as pl
+
+        from tutorloop.report.table import plain
+
+        rows = ({"verdict": finding.verdict} | finding.contrast for finding in self._analysis.findings)
+        return pl.DataFrame([{column: plain(value) for column, value in row.items()} for row in rows])
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._analysis.warnings
+
+    @property
+    def tables(self) -> dict[str, "pl.DataFrame"]:
+        """Under the keys of `--json`."""
+        import polars as pl
+
+        tables = self._analysis.tables.items()
+        return {key: pl.DataFrame(table.records(), infer_schema_length=None) for key, table in tables}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._analysis.to_json()
+
+    def _table(self) -> "pl.DataFrame | None":
+        return self.tables.get("adjusted_means")
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Result):
+    state_matches: bool
+    """Whether the state rebuilt from raw events is the recorded one."""
+    _details: dict[str, Any]
+
+    @property
+    def effects(self) -> "pl.DataFrame":
+        """For each version that was asked, the features that most moved its best action's lead in Q."""
+        import polars as pl
+
+        asked = self._details["opinions"]
+        return pl.DataFrame([{"version": each["version"]} | effect for each in asked for effect in each["drivers"]])
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._details
+
+
+class StudyMethods(WorkspaceBase):
+    def init(self, name: PathLike = "default", *, after: str | None = None, simulated: bool = False) -> Path:
+        """Write a commented study file, and return its path. `after` names the study that it continues."""
+        from tutorloop.design.study_file import create_study_file
+
+        return create_study_file(self._settings.home, os.fspath(name), after=after, simulated=simulated)
+
+    def power(
+        self,
+        *,
+        study: PathLike = "default",
+        students: int | None = None,
+        d: float | None = None,
+        pretest_r: float = 0,
+        class_size: int = 25,
+        icc: float = 0.15,
+        power: float = 0.8,
+    ) -> PowerPlan:
+        """The smallest effect that `students` can detect, and the students that an effect of Cohen's `d` needs."""
+        from tutorloop.report.power import Design, plan, plan_text
+
+        check_ranges(
+            POWER_RANGES, students=students, d=d, pretest_r=pretest_r, class_size=class_size, icc=icc, power=power
+        )
+        design = Design.of(self._study(study), power, pretest_r, class_size, icc)
+        found = plan(design, students, d)
+        needed = {row["d"]: row["students"] for row in found["needed"]}
+        return PowerPlan(students, found["detectable_d"], found["power_for_d"], needed, text=plan_text(design, found))
+
+    def assign(
+        self,
+        roster: Data,
+        *,
+        study: PathLike = "default",
+        columns: Mapping[str, str] | None = None,
+        out: PathLike | None = None,
+        dry_run: bool = False,
+    ) -> Assignment:
+        """Draw arms in blocks stratified on the pretest, and send them to the workers. `out` also gets them, as CSV."""
+        from features.logs.readers.inputs import Options
+        from tutorloop.design import assignment, enrolment
+        from tutorloop.design.roster import read_roster
+
+        home, design = self._settings.home, self._study(study)
+        if design.name not in {"default", *home.studies()}:
+            raise UserError(f"study {design.name} has no file, and so no arms; write one: tutorloop init {design.name}")
+        entries, found = read_roster(as_file(roster, "the roster"), Options(columns=columns or {}))
+        drawn = assignment.assign(home, design, entries)
+        if not dry_run:
+            drawn = enrolment.enrol(self._settings, design, drawn)
+        arms, sent = enrolment.arms_frame(drawn), "Nothing was sent." if dry_run else "The workers have it."
+        if out:
+            enrolment.write_arms(Path(out), arms)
+        return Assignment(arms, text=f"{enrolment.summary(design, drawn, found)}\n{sent}")
+
+    def report(self, *, study: PathLike = "default", out: PathLike | None = None) -> Report:
+        """A study's results. `out` gets them as one HTML file; if it is a folder, as STUDY-report.html there."""
+        from tutorloop.report.page import analyse, write_report
+
+        home, design = self._settings.home, self._study(study)
+        if out is None:
+            analysis = analyse(home, design)
+            return Report(analysis, text=analysis.text())
+        path = Path(out) / f"{design.name}-report.html" if Path(out).is_dir() else Path(out)
+        analysis = write_report(home, design, path)
+        return Report(analysis, text=f"{analysis.text()}\nWrote {path}")
+
+    def explain(
+        self,
+        decision: str,
+        *,
+        study: PathLike | None = None,
+        student: str | None = None,
+        against: Sequence[int | str] = (),
+    ) -> Explanation:
+        """Rebuild a decision's state from raw events, and show why it went as it did.
+
+        `against` lists other versions to ask; left out, the champion and the challenger.
+        """
+        from msgspec import json
+
+        from tutorloop.inspection import explanation, rebuild, text
+
+        home, name = self._settings.home, self._study(study).name if study else None
+        with self._warehouse().connect() as connection:
+            rebuilt = rebuild.rebuild(
+                connection, home, rebuild.find_decision(connection, home, decision, name, student)
+            )
+        found = explanation.explain(rebuilt, self._registry, listed(against))
+        return Explanation(found.state_matches, json.decode(json.encode(found)), text=text.render(found))

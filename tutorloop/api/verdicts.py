@@ -1,0 +1,99 @@
+"""What training, evaluation and promotion return."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from features.contract.errors import UserError
+from tutorloop.api.results import Result
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from trainer import pipeline
+    from trainer.evidence.record import Evidence, Verdict
+
+_OUTCOMES = {
+    "gain": "post-test minus pretest",
+    "sqrt_nlg": "(post-test - pretest) / sqrt(1 - pretest)",
+    "nlg": "(post-test - pretest) / (1 - pretest)",
+    "posttest": "the post-test",
+    "table": "the sum of the table's rewards",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Result):
+    study: str
+    version: int | None
+    """None for the uniformly random policy."""
+    evidence: "Evidence"
+
+    @property
+    def verdict(self) -> "Verdict":
+        return self.evidence.verdict
+
+    @property
+    def estimates(self) -> "pl.DataFrame":
+        """A row for each estimator: its gain over the logging policy, with any 95% interval."""
+        import polars as pl
+
+        rows = [{"estimator": name, **dict(estimate)} for name, estimate in self.evidence.estimators.items()]
+        return pl.DataFrame(rows).cast({pl.Null: pl.Float64})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"study": self.study, "version": self.version, **self.evidence.model_dump(mode="json")}
+
+
+@dataclass(frozen=True, repr=False)
+class Training(Evaluation):
+    """A new version, with its evidence."""
+
+    version: int
+    run: "pipeline.Result"
+    """The model's URI, the data that it read, its metrics and notes."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self.run) | {"verdict": self.verdict, "evidence": self.evidence.model_dump(mode="json")}
+
+
+@dataclass(frozen=True, repr=False)
+class Promotion(Result):
+    study: str
+    version: int
+    evaluation: Evaluation | None
+    """None if it was the champion already, or nothing could be estimated."""
+
+
+@dataclass(frozen=True, repr=False)
+class Rollback(Result):
+    study: str
+    version: int | None
+    """The champion now."""
+
+
+class NotPromoted(UserError):
+    """The verdict was not `better`, and no reason to override it was given."""
+
+    def __init__(self, message: str, evidence: Result) -> None:
+        super().__init__(message)
+        self.evidence = evidence
+        """An `Evaluation`, or why there is none."""
+
+
+def training_text(run: "pipeline.Result") -> str:
+    from trainer.evidence.text import summary
+
+    decisions = " and ".join(f"{count:,} {level}-level" for level, count in run.data.decisions.items())
+    others = [
+        f"{count:,} {status.replace('_', ' ')}" for status, count in run.data.episodes.items() if status != "complete"
+    ]
+    students = f"{run.students:,} {'simulated ' * run.data.simulated}students"
+    return "\n".join(
+        [
+            f"Read {decisions} decisions; {students} have an outcome" + (f" ({', '.join(others)})." if others else "."),
+            f"The outcome is {_OUTCOMES[run.data.measure]}.",
+            *run.notes,
+            f"Registered {run.study} version {run.version} as the challenger, in {run.seconds:.0f} s.",
+            summary(run.evidence),
+        ]
+    )
