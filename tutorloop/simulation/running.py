@@ -47,7 +47,8 @@ def cohort_for(
         raise UserError(f"--seed: study {study.name} has taught the students of seed {seed}; leave it out for new ones")
     seed = next(n for n in count(1) if f"s{n}" not in taught) if seed is None else seed
     days_ago = timedelta(days=LONGEST_DAYS + min(study.reward.dropped_after_days, 365))
-    return replace(cohort, seed=seed, start=datetime.now(UTC) - days_ago if live else cohort.start)
+    now = datetime.now(UTC).replace(microsecond=0)  # times are rounded, so a fraction would change the durations
+    return replace(cohort, seed=seed, start=now - days_ago if live else cohort.start)
 
 
 def write_log(cohort: Cohort, path: Path) -> int:
