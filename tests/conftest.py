@@ -5,6 +5,19 @@ import pytest
 from tests.site import Site, kafka_process
 from tutorloop.stack.processes import free_port
 
+# The processes share the cores already, and idle BLAS threads would spin against the others.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The shared broker's tests go to one process, and any other module stays together. Kafka's start first."""
+    for item in items:
+        if shares_broker := "broker" in item.fixturenames:
+            item.add_marker("kafka")
+        item.add_marker(pytest.mark.xdist_group("broker" if shares_broker else item.path.stem))
+    items.sort(key=lambda item: (not item.get_closest_marker("kafka"), "broker" not in item.fixturenames))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_settings_from_the_shell():

@@ -39,7 +39,7 @@ class Site:
 
     def start(self, *arguments, wait=True, program=TUTORLOOP, port_variable="TUTORLOOP_HEALTH_PORT", **env):
         """Start a service, such as `start("worker")`. Its `url` is where /health answers."""
-        port, name = free_port(), f"{arguments[0]}-{len(self.processes)}"
+        port, name = free_port(), f"{arguments[0].lstrip('-')}-{len(self.processes)}"
         url = f"http://127.0.0.1:{port}"
         env = self.env | {port_variable: str(port)} | env
         log = self.home.folder("logs") / f"{name}.log"

@@ -36,6 +36,7 @@ def test_without_workers_decisions_are_bounded_and_events_still_flow(site):
     until(lambda: all(call(gateway, "/v1/decisions", question).status == 200 for question in questions))
 
 
+@pytest.mark.kafka
 def test_nothing_is_confirmed_while_kafka_is_away_and_nothing_confirmed_is_lost(tmp_path):
     port = free_port()
     node, site = kafka_process(tmp_path / "kafka", port), Site(f"127.0.0.1:{port}", tmp_path / "home", partitions=1)

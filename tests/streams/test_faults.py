@@ -1,6 +1,10 @@
 """The short form of the fault harness."""
 
+import pytest
+
 from tests.streams.faults import survive
+
+pytestmark = pytest.mark.kafka
 
 
 def test_one_of_each_fault(tmp_path):

@@ -13,6 +13,8 @@ from streams.kafka.topics import connect
 from tests.site import Site, kafka_process
 from tutorloop.stack.processes import free_port
 
+pytestmark = pytest.mark.kafka
+
 
 def self_signed(folder):
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=broker")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from registry.policy import Dense, Head, LevelPolicy, Network, Policy
 from tests.registry.policies import unit_scaler
@@ -84,3 +85,12 @@ def linear_policy(slope=1.0, level=0.0):
     """Q(PS) - Q(WE) = slope * x0 + level."""
     network = Network([Dense(np.array([[0, slope]]), np.array([0, level]))])
     return Policy(("x0",), (), {"problem": LevelPolicy(("WE", "PS"), unit_scaler(1), Head(network, 0.5))})
+
+
+def decision_table(students, **options):
+    """Two logged decisions a student, with the one feature that matters."""
+    decisions = (corpus := logged(students, 2, **options)).levels["problem"]
+    table = {"student": corpus.student[decisions.episode], "action": np.array(decisions.actions)[decisions.action]}
+    return pl.DataFrame(
+        table | {"propensity": decisions.propensity, "reward": decisions.reward, "x0": decisions.state[:, 0]}
+    )

@@ -1,13 +1,11 @@
 import json
 
-import numpy as np
-import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 from features.contract.errors import UserError
 from registry.store import Registry
-from tests.trainer.logs import by_sign, linear_policy, logged, nothing
+from tests.trainer.logs import by_sign, decision_table, linear_policy, nothing
 from trainer.fitted_students import read_fitted_students
 from tutorloop.cli import app
 from tutorloop.settings import load_settings
@@ -35,10 +33,7 @@ class Study:
         return json.loads(self.run(*arguments, "--json"))
 
     def add_class(self, students, seed, pay=by_sign):
-        decisions = (corpus := logged(students, 2, pay=pay, seed=seed)).levels["problem"]
-        table = {"student": corpus.student[decisions.episode], "action": np.array(decisions.actions)[decisions.action]}
-        table |= {"propensity": decisions.propensity, "reward": decisions.reward, "x0": decisions.state[:, 0]}
-        pl.DataFrame(table).write_csv(path := self.folder / f"{self.name}-{seed}.csv")
+        decision_table(students, pay=pay, seed=seed).write_csv(path := self.folder / f"{self.name}-{seed}.csv")
         self.run("import", str(path))
 
     def champion(self):

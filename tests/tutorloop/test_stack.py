@@ -54,18 +54,26 @@ def left_behind(env):
     return [process for process in ours if process.info["status"] != psutil.STATUS_ZOMBIE]
 
 
-def test_the_demo_closes_the_loop_and_leaves_no_process(env):
-    done = run(env, "demo", "--students", "300")
+@pytest.mark.kafka
+def test_the_demo_teaches_the_second_class_more_and_leaves_no_process(env):
+    done = run(env, "demo")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "decisions by version 1" in done.stdout
-    assert re.search(r"All simulated.\s+At random +\+0\.\d+ +\(.*\n +Version 1 +\+0\.\d+ +\(", done.stdout)
     assert left_behind(env) == []
-    query = "SELECT study, simulated, count(*) AS students FROM episodes GROUP BY ALL"
-    assert json.loads(run(env, "sql", query, "--format", "json").stdout) == [
-        {"study": "demo", "simulated": True, "students": 450}
+    lines = re.findall(
+        r"(At random|Version 1|Difference) +(\S+) +\((\S+) to", done.stdout.partition("All simulated.")[2]
+    )
+    (random, _), (learned, _), (difference, low) = ((float(mean), float(low)) for _, mean, low in lines)
+    assert low > 0.02
+    assert difference == pytest.approx(learned - random, abs=0.0011)
+    query = "SELECT study, simulated, arm, count(*) AS n, round(avg(outcome), 3) AS gain FROM episodes GROUP BY ALL"
+    assert json.loads(run(env, "sql", f"{query} ORDER BY arm", "--format", "json").stdout) == [
+        {"study": "demo", "simulated": True, "arm": "learned", "n": 600, "gain": learned},
+        {"study": "demo", "simulated": True, "arm": "random", "n": 1200, "gain": random},
     ]
 
 
+@pytest.mark.kafka
 def test_ctrl_c_during_the_demo_leaves_no_process(env):
     with started(env, "demo", when="2/6") as demo:
         demo.send_signal(signal.SIGINT)
@@ -73,6 +81,7 @@ def test_ctrl_c_during_the_demo_leaves_no_process(env):
     assert left_behind(env) == []
 
 
+@pytest.mark.kafka
 def test_up_serves_refuses_a_twin_and_resumes_after_being_killed(env):
     with started(env, "up", when="Ctrl-C stops"):
         assert "already running" in run(env, "up").stderr

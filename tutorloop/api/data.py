@@ -1,5 +1,6 @@
 """Data in and out: import, SQL, export and withdrawal."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,13 @@ class DataMethods(WorkspaceBase):
 
         with self.connect() as connection:
             return query_frame(connection, query or LIST_VIEWS, parameters)
+
+    def print_sql(self, query: str | None = None, *, format: Literal["table", "csv", "json"] = "table") -> None:
+        """Print a query's rows as they come, without holding them all."""
+        from features.warehouse.queries import LIST_VIEWS, print_query
+
+        with self.connect() as connection:
+            print_query(connection, query or LIST_VIEWS, format, sys.stdout)
 
     def connect(self) -> "DuckDBPyConnection":
         """A DuckDB connection to the views as they are now. Beside a running stack, it is good for two minutes."""

@@ -33,10 +33,7 @@ def sql(
     form: Annotated[Literal["table", "csv", "json"], typer.Option("--format", help="How to print the rows.")] = "table",
 ) -> None:
     """Query the warehouse. With no query, list its views."""
-    from features.warehouse.queries import LIST_VIEWS, print_query
-
-    with workspace().connect() as connection:
-        print_query(connection, sys.stdin.read() if query == "-" else query or LIST_VIEWS, form, sys.stdout)
+    workspace().print_sql(sys.stdin.read() if query == "-" else query, format=form)
 
 
 def export(

@@ -5,6 +5,7 @@ import pytest
 
 from trainer.evidence import estimators
 from trainer.evidence.estimators import Trajectories
+from trainer.evidence.gain import revised_share
 
 # Weights from the first decision: 2, 1 for the first student, and 3 for the second.
 LOG = Trajectories(episode=np.array([0, 0, 1]), ratio=np.array([2, 0.5, 3]), reward=np.array([1.0, 10, 100]))
@@ -50,3 +51,9 @@ def test_thousands_of_decisions_neither_overflow_nor_divide_by_zero():
     log = Trajectories(np.repeat([0, 1], 3000), np.repeat([3.0, 0], 3000), np.ones(6000))
     assert log.effective_students == 1
     assert np.isfinite([estimators.importance_sampling(log, ONCE), estimators.weighted_per_decision(log, ONCE)]).all()
+
+
+def test_the_kept_share_meets_evidence_of_equal_precision_half_way():
+    """A second-order term of -1 on a gain of 2 says that half is kept, with a standard error of 0.5 / 2."""
+    revised = revised_share(prior=0.9, prior_var=0.25**2, first=2, second=-1, second_se=0.5)
+    assert revised == pytest.approx((0.7, 0.25**2 / 2))
