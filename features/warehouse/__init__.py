@@ -57,7 +57,7 @@ class Snapshot:
         connection = duckdb.connect(config={"temp_directory": str(self.home.folder("spill"))})
         sources = {table: views.listed(files(self.batches, table)) for table in TABLES}
         connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        connection.execute(views.script(sources, self.home.studies()))
+        connection.execute(views.script(sources, self.home.studies(), deferred=True))
         return connection
 
 
@@ -109,8 +109,8 @@ class Warehouse:
             with self.batches.draft() as draft:
                 # The oldest storage version, so that older DuckDB clients open it.
                 with duckdb.connect(draft / "views.duckdb", config={"storage_compatibility_version": "v1.0.0"}) as file:
-                    file.execute(script)
-                    file.execute(views.comments(file))
+                    file.execute(f"BEGIN; {script}")
+                    file.execute(f"{views.comments(file)} COMMIT")
                 (draft / "views.duckdb").replace(target)
             write_atomically(stamp, digest)
 

@@ -1,6 +1,7 @@
 """Builds the SQL that lays the views over the stored tables."""
 
 import glob
+import re
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from itertools import groupby
@@ -65,10 +66,15 @@ def globbed(home: Path, table: str) -> str:
     return f"{root} || 'warehouse/' || (epoch_ms(now()) // {TURN_S * 1000} % 2) || '/*/{table}-*.parquet'"
 
 
-def script(sources: Mapping[str, str], studies: Mapping[str, Study]) -> str:
-    """`sources` gives each table's files as a SQL expression."""
+def script(sources: Mapping[str, str], studies: Mapping[str, Study], *, deferred: bool = False) -> str:
+    """`sources` gives each table's files as a SQL expression.
+
+    `deferred` views are bound when they are used: binding them all takes longer than most queries.
+    """
+    binding = " WITH (DEFER_BINDING)" * deferred
+    template = files(__package__).joinpath("views.sql").read_text(encoding="utf-8")
     stored = [
-        f"CREATE VIEW stored.{table} AS FROM read_parquet({source}, hive_partitioning = false"
+        f"CREATE VIEW stored.{table}{binding} AS FROM read_parquet({source}, hive_partitioning = false"
         f"{', union_by_name = true' if table == 'table_decisions' else ''});"
         for table, source in sources.items()
     ]
@@ -79,7 +85,7 @@ def script(sources: Mapping[str, str], studies: Mapping[str, Study]) -> str:
     ]
     full_marks = [(name, *pair) for name, study in studies.items() for pair in study.reward.max_scores.items()]
     exclusions = [(name, *pair) for name, study in studies.items() for pair in study.exclude.items()]
-    views = Template(files(__package__).joinpath("views.sql").read_text(encoding="utf-8")).substitute(
+    views = Template(re.sub(r"CREATE VIEW \S+", rf"\g<0>{binding}", template)).substitute(
         rules=_values(rules),
         full_marks=_values([("", "", 1.0), *full_marks]),
         exclusions=_values([("", "", ""), *exclusions]),
