@@ -30,6 +30,11 @@ alerts = app.topic(f"{LAB}.alerts", internal=True)
 wrong_in_a_row = app.Table("wrong-in-a-row", default=int, key_type=str)
 
 
+async def alert(study: str, student: str, kind: str) -> None:
+    await alerts.maybe_declare()  # the local broker creates no topic by itself
+    await alerts.send(value={"study": study, "student": student, "alert": kind})
+
+
 @app.agent(events)
 async def flag_struggling(stream: faust.StreamT) -> None:
     async for record in stream.events():
@@ -45,14 +50,14 @@ async def flag_struggling(stream: faust.StreamT) -> None:
             key = f"{study}/{student}"
             wrong_in_a_row[key] = 0 if event["correct"] else wrong_in_a_row[key] + 1
             if wrong_in_a_row[key] == WRONG_IN_A_ROW:
-                await alerts.send(value={"study": study, "student": student, "alert": "struggling"})
+                await alert(study, student, "struggling")
 
 
 @app.agent(decisions)
 async def flag_critical(replies: faust.StreamT) -> None:
     async for reply in replies:
         if reply.get("critical"):
-            await alerts.send(value={"study": reply["study"], "student": reply["student"], "alert": "critical"})
+            await alert(reply["study"], reply["student"], "critical")
 
 
 if __name__ == "__main__":

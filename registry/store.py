@@ -164,7 +164,7 @@ class Registry:
         if not past:
             raise RegistryError(
                 f"{name} has had no earlier {alias} to go back to; promote the version that you want,"
-                " or roll all promotions back (--all), to teach as before the first"
+                " or add --all to teach as before the first promotion"
             )
         self._move(name, alias, past)
         return past[-1]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +19,9 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     with ThreadPoolExecutor(1) as thread:
         finished = thread.submit(asyncio.run, run())
         try:
+            # Once polars is loaded, Ctrl-C does not interrupt a wait that has no time limit.
+            while not finished.done():
+                wait([finished], timeout=0.5)
             return finished.result()
         finally:
             if not finished.done():

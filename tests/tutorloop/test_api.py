@@ -59,6 +59,31 @@ def test_a_folder_of_data_with_one_of_our_names_hides_nothing(tmp_path):
     assert python(["-c", "from tutorloop import Workspace"], tmp_path).stderr == ""
 
 
+INTERRUPTED = """
+import asyncio, os, signal
+import polars  # it installs a handler of its own
+from tutorloop.blocking import run_blocking
+
+async def work():
+    try:
+        await asyncio.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGINT)
+        await asyncio.sleep(30)
+        print("finished")
+    finally:
+        print("cleaned up")
+
+try:
+    run_blocking(work())
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_cancels_a_call_that_waits_on_kafka(tmp_path):
+    assert python(["-c", INTERRUPTED], tmp_path).stdout == "cleaned up\ninterrupted\n"
+
+
 def test_a_path_and_both_kinds_of_frame_import_alike(workspace, tmp_path):
     table = decision_table(30).with_columns(x1=pl.when(pl.col("x0") > 0).then(1.5))
     table.write_csv(path := tmp_path / "table.csv")

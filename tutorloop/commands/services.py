@@ -14,7 +14,7 @@ AcceptLost = Annotated[
 def up() -> None:
     """Run Kafka, MLflow and every service on this machine, until Ctrl-C."""
     import signal
-    import threading
+    import time
 
     from tutorloop.settings import load_settings
 
@@ -28,7 +28,8 @@ def up() -> None:
             for name, url in stack.pages.items():
                 typer.echo(f"  {name:8} {url}")
             typer.echo("Try `tutorloop simulate` and `tutorloop status` in another terminal. Ctrl-C stops everything.")
-            threading.Event().wait()
+            while True:
+                time.sleep(60)  # once polars is loaded, Ctrl-C does not interrupt a wait that has no time limit
     except KeyboardInterrupt:
         typer.echo("Stopped. The next `tutorloop up` resumes from here.")
 
