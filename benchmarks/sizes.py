@@ -1,6 +1,7 @@
 """Seconds for each command, view, console page and Python call, on simulated classes of three sizes."""
 
 import asyncio
+import subprocess
 import sys
 import time
 from functools import partial
@@ -9,6 +10,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import polars as pl
 from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.command import run_command, seconds_of
@@ -19,6 +21,7 @@ from features.warehouse.glossary import VIEWS
 from registry.serving.deployment import CHAMPION
 from registry.store import Registry
 from trainer.loading import load_corpus
+from tutorloop import Workspace
 from tutorloop.console.server import application
 from tutorloop.settings import Settings
 from tutorloop.simulation.cohort import Cohort
@@ -66,7 +69,7 @@ def _measure(folder: Path, students: int) -> dict[str, Any]:
         "peak_mb": {name: cost.peak_mb for name, cost in costs.items()},
         "views": {view: command("sql", f"SELECT max(hash(COLUMNS(*))) FROM {view}").seconds for view in VIEWS},
         "pages": asyncio.run(_pages(settings)),
-        "python": _python(settings),
+        "python": _python(settings, log),
     }
 
 
@@ -82,7 +85,7 @@ async def _pages(settings: Settings) -> dict[str, float]:
         return {page.partition("?")[0] or "live": median([await load(page) for _ in range(3)]) for page in PAGES}
 
 
-def _python(settings: Settings) -> dict[str, float]:
+def _python(settings: Settings, log: Path) -> dict[str, float]:
     import mlflow
 
     warehouse = Warehouse(settings.home)
@@ -91,7 +94,14 @@ def _python(settings: Settings) -> dict[str, float]:
     mlflow.set_tracking_uri(settings.tracking_uri)
     mlflow.set_registry_uri(settings.tracking_uri)
     model = mlflow.pyfunc.load_model("models:/demo@champion")
+    workspace, events = Workspace(settings.home.path), pl.read_ndjson(log, infer_schema_length=10_000).drop("study")
+    importing = "import time; t = time.perf_counter(); from tutorloop import Workspace; print(time.perf_counter() - t)"
     return {
+        "import_tutorloop": float(subprocess.check_output([sys.executable, "-c", importing])),
+        "evaluate": seconds_of(lambda: workspace.evaluate(study="demo")),
+        "report": seconds_of(lambda: workspace.report(study="demo")),
+        "sql_decisions": seconds_of(lambda: workspace.sql("FROM decisions")),
+        "import_frame": seconds_of(lambda: Workspace(log.with_name("other")).import_data(events)),
         "load_corpus": seconds_of(lambda: load_corpus(warehouse, settings.home.study("demo"))),
         "pyfunc_predict": seconds_of(lambda: model.predict(table)),
     }
