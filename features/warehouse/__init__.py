@@ -56,7 +56,9 @@ class Snapshot:
         """An in-memory database with the views. Read promptly: compaction may remove its files within minutes."""
         connection = duckdb.connect(config={"temp_directory": str(self.home.folder("spill"))})
         sources = {table: views.listed(files(self.batches, table)) for table in TABLES}
-        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        connection.execute("SET TimeZone = 'UTC'")
+        with suppress(duckdb.InvalidInputException):  # a notebook without ipywidgets has no bar, and refuses this
+            connection.execute("SET enable_progress_bar = false")
         connection.execute(views.script(sources, self.home.studies(), deferred=True))
         return connection
 

@@ -1,10 +1,13 @@
 """The Python API, as a researcher uses it in a notebook."""
 
 import json
+import pickle
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import nbclient
+import nbformat
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -52,6 +55,23 @@ def test_a_users_module_that_hides_ours_is_named_and_not_run(tmp_path, own):
     assert said in python(["-c", "import tutorloop; tutorloop.Workspace()"], tmp_path).stderr.splitlines()[-1]
     assert python(["-m", "tutorloop", "--help"], tmp_path).stderr.startswith(f"error: {said}")
     assert python(["-c", "from tutorloop.client import Client"], tmp_path).returncode == 0
+
+
+def test_it_works_in_a_real_notebook(tmp_path):
+    cells = [
+        "import tutorloop; workspace = tutorloop.Workspace('home'); workspace.simulate(students=5, log='class.jsonl')",
+        "workspace.import_data('class.jsonl', study='demo')",
+        "workspace.sql('SELECT count(*) AS students FROM episodes').item()",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    nbclient.execute(notebook, cwd=tmp_path, timeout=120)
+    assert "text/html" in notebook.cells[1].outputs[-1].data
+    assert notebook.cells[2].outputs[-1].data["text/plain"] == "5"
+
+
+def test_a_refusal_crosses_from_another_process():
+    refusal = pickle.loads(pickle.dumps(NotPromoted("not better", tutorloop.Result(text="why"))))
+    assert (str(refusal), str(refusal.evidence)) == ("not better", "why")
 
 
 def test_a_folder_of_data_with_one_of_our_names_hides_nothing(tmp_path):

@@ -79,6 +79,9 @@ class NotPromoted(UserError):
         self.evidence = evidence
         """An `Evaluation`, or why there is none."""
 
+    def __reduce__(self) -> tuple[type, tuple[str, Result]]:
+        return NotPromoted, (str(self), self.evidence)
+
 
 def training_text(run: "pipeline.Result") -> str:
     from trainer.evidence.text import summary
