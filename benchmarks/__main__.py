@@ -1,4 +1,4 @@
-"""`python -m benchmarks NAME [--json]`. Each module has `run(**options) -> dict`, whose keywords become flags."""
+"""`python -m benchmarks NAME [--json]`. Each module has `run(*files, **options) -> dict`; keywords become flags."""
 
 import argparse
 import inspect
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "quality": "benchmarks.quality",
     "calibration": "benchmarks.calibration",
     "gateway": "benchmarks.gateway",
+    "mastery": "benchmarks.mastery",
 }
 
 
@@ -30,12 +31,15 @@ def main() -> None:
     parser.add_argument("-h", "--help", action="help")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     for name, parameter in inspect.signature(module.run).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            parser.add_argument("files", nargs="+", metavar="FILE")
+            continue
         default = parameter.default
         kind: Any = {"action": argparse.BooleanOptionalAction} if isinstance(default, bool) else {"type": type(default)}
         parser.add_argument(f"--{name.replace('_', '-')}", default=default, help=f"default: {default}", **kind)
     options = vars(parser.parse_args())
     as_json, _ = options.pop("json"), options.pop("name")
-    result = module.run(**options)
+    result = module.run(*options.pop("files", ()), **options)
     print(json.dumps(result) if as_json else "\n".join(_lines(result)))
 
 
