@@ -19,6 +19,7 @@ BENCHMARKS = {
     "quality": "benchmarks.quality",
     "calibration": "benchmarks.calibration",
     "gateway": "benchmarks.gateway",
+    "tutors": "benchmarks.tutors",
     "mastery": "benchmarks.mastery",
 }
 

@@ -48,7 +48,7 @@ def run(
 
 def _induce(cohort: Cohort, iterations: int, jobs: int) -> tuple[dict[str, Policy], dict[str, float]]:
     corpus, common = simulated_corpus(cohort), {"seed": cohort.seed, "dqn.iterations": iterations, "jobs": jobs}
-    problems = replace(corpus, levels={"problem": corpus.levels["problem"]})
+    problems = replace(corpus, points={"problem": corpus.points["problem"]})
     fits = {
         name: fit(problems, train_settings(common, {"rewards": rewards, "dqn": AUSIN_WINNER}))
         for name, rewards in (("inferred", "gp"), ("delayed", "delayed"))

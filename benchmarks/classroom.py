@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from features.contract.events import Level
-from registry.policy import WINDOW, Policy
+from registry.layers import WINDOW
+from registry.policy import Policy
 from trainer.corpus import Corpus, Decisions
 
 Array = NDArray[np.float64]
@@ -195,7 +196,7 @@ class Classroom:
             pretest=pretest,
             outcome=np.where(left > longest, outcome, np.nan),
             unfinished=np.zeros(n, bool),
-            levels={self.level: decisions},
+            points={self.level: decisions},
         )
         return corpus, expected
 

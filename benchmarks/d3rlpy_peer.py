@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import torch
 
-from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.layers import Dense, Network
+from registry.policy import Head, PointPolicy, Policy
 from trainer.checks import learnable_actions
 from trainer.corpus import Corpus, Decisions
 from trainer.scaling import fit_scaler
@@ -15,11 +16,11 @@ from trainer.scaling import fit_scaler
 def fit(corpus: Corpus, algorithm: str, steps: int) -> Policy:
     """`algorithm` is "DQN" or "DiscreteCQL". Each level is a task of its own."""
     corpus = corpus.take(np.isfinite(corpus.outcome))
-    levels = {name: _fit_level(d, algorithm, steps) for name, d in corpus.levels.items() if learnable_actions(d)}
+    levels = {name: _fit_level(d, algorithm, steps) for name, d in corpus.points.items() if learnable_actions(d)}
     return Policy(corpus.features, corpus.skill_slots, levels)
 
 
-def _fit_level(decisions: Decisions, algorithm: str, steps: int) -> LevelPolicy:
+def _fit_level(decisions: Decisions, algorithm: str, steps: int) -> PointPolicy:
     scaler = fit_scaler(decisions.state)
     state, last = scaler(decisions.state), np.diff(decisions.episode, append=-1) != 0
     with contextlib.redirect_stdout(sys.stderr):
@@ -34,7 +35,7 @@ def _fit_level(decisions: Decisions, algorithm: str, steps: int) -> LevelPolicy:
     network = Network([*(_dense(layer, "relu") for layer in hidden), _dense(output, "identity")])
     if np.mean(network(state[:500, None]).argmax(1) == model.predict(state[:500])) < 0.99:
         raise SystemExit("the exported network does not choose as d3rlpy does")
-    return LevelPolicy(decisions.actions, scaler, Head(network, 0.0))
+    return PointPolicy(decisions.actions, scaler, Head(network, 0.0))
 
 
 def _dense(layer: torch.nn.Linear, activation: str) -> Dense:

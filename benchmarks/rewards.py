@@ -62,5 +62,5 @@ def _corpus(students: int, decisions: int) -> tuple[Corpus, np.ndarray]:
         pretest=np.full(students, np.nan),
         outcome=outcome,
         unfinished=np.zeros(students, bool),
-        levels={"step": steps},
+        points={"step": steps},
     ), truth

@@ -218,7 +218,11 @@ _HINTS = [
 ]
 # fmt: on
 
-FEATURES = tuple(
-    feature for group in (_AUTONOMY, _TEMPORAL, _PROBLEM_SOLVING, _PERFORMANCE, _HINTS) for f in group for feature in f
-)
+_ADDED: list[list[Feature]] = []
+"""New features go at the end of this list, whatever their group: stored states hold features by position."""
+
+_GROUPS = (_AUTONOMY, _TEMPORAL, _PROBLEM_SOLVING, _PERFORMANCE, _HINTS, _ADDED)
+FEATURES = tuple(feature for group in _GROUPS for each_family in group for feature in each_family)
+FIRST_FEATURES = 142
+"""How many there were in stored format 1."""
 NAMES = tuple(feature.name for feature in FEATURES)

@@ -2,17 +2,18 @@
 
 from math import nan
 
-from features import kernels, layout
+from features import kernels, layout, mastery
 from features.contract.events import EventDict, InvalidEvent
-from features.counters import APPLY, ELICITED_TEXT, ELICITING, PASSING, SELECT, SKILL_ONLY, TELLING, TEXT
+from features.counters import APPLY, CORRECT, ELICITED_TEXT, ELICITING, PASSING, SELECT, SKILL_ONLY, TELLING, TEXT
 from features.curriculum import Curriculum
 from features.layout import NO_KEY, NO_SLOT, add_row
 from features.problems import advance_problem
 from features.stages import ENDED, WORKED
 from features.state import StudentState, set_fact
-from features.steps import advance_step
+from features.steps import FIRST_TRY, advance_step
 
 MAX_SKILLS = 1000
+MASTERY_DIGITS = 4
 
 _KIND_FLAG = {None: 0, "select": SELECT, "apply": APPLY}
 _SELECTS = {None: nan, "select": 1.0, "apply": 0.0}
@@ -36,6 +37,8 @@ def count_work(state: StudentState, event: EventDict, seconds: float, curriculum
     if state.stage is not WORKED or get("problem") != state.problem:  # else the table changes nothing
         first_in_problem = advance_problem(state, "work", get("problem"), curriculum) is not WORKED
     flags = advance_step(state.open_steps, event, first_in_problem) | _KIND_FLAG[get("step_kind")]
+    told = event["type"] == "tell"
+    state.mid_step_at = 0 if told or flags & CORRECT else event["seq"]
     words, concepts, numbers = get("words"), 0.0, 0.0
     if words is None:
         words = 0.0
@@ -47,10 +50,18 @@ def count_work(state: StudentState, event: EventDict, seconds: float, curriculum
     skill, principle, slot = main.skill_key, main.principle_key, main.slot
     while missing := kernels.count_work(cells, rows, flags, seconds, words, concepts, numbers, skill, principle, slot):
         add_row(cells, rows, missing)
+    credit = None
+    if flags & FIRST_TRY and not told and get("asked") is not False:
+        credit = get("credit") or float(flags & CORRECT > 0)
+        event["mastery"] = round(mastery.observe(state.mastery, skill, main.easiness, credit, True), MASTERY_DIGITS)
+    if skills:
+        state.last_skill = skills[0]
     if skills and len(skills) > 1:
         flags |= SKILL_ONLY
         for name in list(dict.fromkeys(skills))[1:]:
-            skill = curriculum.skill(name, None).skill_key
+            skill = (further := curriculum.skill(name, None)).skill_key
+            if credit is not None:
+                mastery.observe(state.mastery, skill, further.easiness, credit, False)
             while kernels.count_work(cells, rows, flags, seconds, words, concepts, numbers, skill, NO_KEY, NO_SLOT):
                 add_row(cells, rows, skill)
 
@@ -66,6 +77,13 @@ def decision_vector(state: StudentState, event: EventDict, at_step: bool, curric
     while missing := kernels.read_at_decision(cells, rows, vector, main.skill_key, main.principle_key, at_step):
         add_row(cells, rows, missing)
     return vector
+
+
+def mastery_of(state: StudentState, skill: str | None, curriculum: Curriculum) -> float | None:
+    """With no skill, the estimate over all of them; None before the student's first try."""
+    facts = curriculum.skill(skill, None)
+    estimate = mastery.estimate(state.mastery, facts.skill_key, facts.easiness)
+    return round(estimate, MASTERY_DIGITS) if estimate == estimate else None
 
 
 def check_skill_limit(state: StudentState, event: EventDict) -> None:

@@ -22,6 +22,7 @@ class SkillFacts(Struct, frozen=True):
     principle_key: int
     slot: int
     difficulty: float
+    easiness: float
 
 
 class Curriculum:
@@ -43,6 +44,7 @@ class Curriculum:
             principle_key=row_key(PRINCIPLE, principle),
             slot=NO_SLOT if slot is None else slot,
             difficulty=nan if listed.difficulty is None else listed.difficulty,
+            easiness=self.study.easiness.get(skill or "", 0.0),
         )
 
     def _problem_facts(self, problem: str | None) -> dict[str, Any]:

@@ -8,33 +8,34 @@ from functools import lru_cache
 from math import nan
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 from xxhash import xxh3_64_intdigest
 
-from features import counting
+from features import counting, echoes
 from features.contract.events import (
-    ADMINISTRATIVE,
     DEFAULT_STUDY,
     MAX_EVENT_SKILLS,
+    UNTIMED,
     WORK,
     EventDict,
     InvalidEvent,
-    Level,
-    level_of,
     unix_seconds,
 )
 from features.contract.identity import Key, student_key
+from features.contract.points import has_own_actions
 from features.contract.study import Study
 from features.curriculum import Curriculum
+from features.inputs import Inputs
 from features.layout import KEY_BYTES
-from features.problems import advance_problem, describe_problem, is_another_problem, restart_problem
+from features.problems import advance_problem, describe_problem, end_problem, restart_problem
 from features.records import Decision, Records
 from features.resends import LATE, NO_ROOM, RESENT, admit, grow
-from features.stages import ECHO_TOO_LATE_FROM
 from features.state import StudentState
 from features.timing import tick
 
-_WORK, _ADMINISTRATIVE = frozenset(WORK), frozenset(ADMINISTRATIVE)
+MAX_SCORES = 100
+"""In a student's state. The one that came first makes way."""
+_WORK, _UNTIMED = frozenset(WORK), frozenset(UNTIMED)
 _SAFE_ROW_BYTES = KEY_BYTES * (counting.MAX_SKILLS - MAX_EVENT_SKILLS - 1)
 """With no more rows than this, no one event's skills and principle can pass the limit."""
 
@@ -46,7 +47,9 @@ class Request(Struct, frozen=True, gc=False):
     """Without its answer."""
     study: Study
     window: list[bytearray]
-    """Up to three feature vectors of this level; the last is the current one."""
+    """Up to three feature vectors of this point; the last is the current one."""
+    inputs: list[Inputs]
+    """What goes with the last of them."""
     arm: str | None
     """None for a student who did not consent."""
     in_test: bool
@@ -118,15 +121,19 @@ class Fold:
             event["student"], state = key[1], self.students.setdefault(key, StudentState())
         kind = event["type"]
         if kind == "decision_request" or kind == "shown":
-            event["level"] = level_of(event)
+            echoes.place(state, event, self._curriculum(key[0]).study)
+            _as_json(event)
+        elif kind == "attempt":
+            if (credit := event.get("correct")).__class__ is float:  # the features count it as a wrong answer
+                event["credit"], event["correct"] = credit, False
         elif kind == "forget":
             folded.changed[key] = self.students[key] = StudentState(consent=False, forgotten=True)
             return
         if len(state.rows) > _SAFE_ROW_BYTES:
             counting.check_skill_limit(state, event)
         event["time"] = time_s = unix_seconds(event["time"])
-        administrative, fingerprint = kind in _ADMINISTRATIVE, xxh3_64_intdigest(event["id"].encode())
-        while (seq := admit(state.recent_ids, fingerprint, nan if administrative else time_s)) == NO_ROOM:
+        untimed, fingerprint = kind in _UNTIMED, xxh3_64_intdigest(event["id"].encode())
+        while (seq := admit(state.recent_ids, fingerprint, nan if untimed else time_s)) == NO_ROOM:
             grow(state.recent_ids)
         if seq == RESENT:
             if kind == "decision_request" and self._answering:
@@ -140,9 +147,13 @@ class Fold:
         if seq == LATE:
             return  # it is stored, and nothing moves
         event["seq"] = seq
-        if administrative:
+        if untimed:
             _enrol(state, event)
+            if kind == "score":
+                _note_score(state, event, self._curriculum(key[0]).study)
             return
+        if "unit" in event:
+            state.unit = event["unit"] or state.unit
         seconds, break_s = tick(state, time_s, event.get("session"))
         if break_s is not None:
             counting.begin_session(state, break_s)
@@ -156,7 +167,6 @@ class Fold:
         """An event that is not work on a step."""
         kind, problem = event["type"], event.get("problem")
         if kind == "decision_request":
-            state.unechoed[event["level"]] = event["id"]
             self._decide(state, event, curriculum, folded)
         elif kind == "shown":
             self._show(state, event, curriculum, folded)
@@ -166,15 +176,12 @@ class Fold:
         elif kind == "restart":
             restart_problem(state, problem, curriculum)
         else:
-            advance_problem(state, "end", None, curriculum)
+            end_problem(state, problem, curriculum)
 
     def _show(self, state: StudentState, event: EventDict, curriculum: Curriculum, folded: Folded) -> None:
-        """An echo names its request, or follows one. Any other `shown` is a decision that the tutor made itself."""
-        level, named, problem = event["level"], event.get("decision"), event.get("problem")
-        event["chosen_by"] = event.get("chosen_by") or ("policy" if named else "tutor")
-        waiting = state.unechoed.pop(level, None)
-        moved_on = state.stage in ECHO_TOO_LATE_FROM[level] or is_another_problem(state, problem)
-        event["decision"] = named or (None if moved_on else waiting) or event["id"]
+        level, problem = event["level"], event.get("problem")
+        event["chosen_by"] = event.get("chosen_by") or ("policy" if event.get("decision") else "tutor")
+        event["decision"] = echoes.take_echo(state, event)
         own_decision = event["decision"] == event["id"]
         if own_decision:
             self._decide(state, event, curriculum, folded)
@@ -186,15 +193,20 @@ class Fold:
             state.shown_in_curriculum_level |= {event["action"]}
 
     def _decide(self, state: StudentState, event: EventDict, curriculum: Curriculum, folded: Folded) -> None:
-        level: Level = event["level"]
+        level, point, allowed = event["level"], event["point"], event.get("allowed")
         at_step, skills = level == "step", event.get("skills")
         advance_problem(state, "step_decision" if at_step else "problem_decision", event.get("problem"), curriculum)
         if not at_step:
             describe_problem(state, event, curriculum)
             skills = state.facts.get("skills")
         vector = counting.decision_vector(state, event, at_step, curriculum)
-        window = [*state.history.get(level, ()), vector]
-        state.history[level] = window[-2:]
+        skill, attributes = skills[0] if skills else None, event.get("attributes")
+        mastery = counting.mastery_of(state, skill or state.last_skill, curriculum)
+        now = Inputs(event.get("context"), state.scores, mastery, event.get("default"))
+        window, inputs = [*state.history.get(point, ()), vector], [*state.earlier_inputs.get(point, ()), now]
+        state.history[point], state.earlier_inputs[point] = window[-2:], inputs[-2:]
+        if (own_actions := has_own_actions(point, allowed)) and allowed:
+            allowed = list(dict.fromkeys(allowed))
         decision = Decision(
             study=event.get("study") or DEFAULT_STUDY,
             student=event["student"],
@@ -204,18 +216,34 @@ class Fold:
             level=level,
             problem=state.problem,
             step=event.get("step"),
-            skill=skills[0] if skills else None,
-            allowed=event.get("allowed"),
+            skill=skill,
+            allowed=allowed,
             received=event.get("received"),
+            point=point,
+            own_actions=own_actions,
+            unit=state.unit,
+            context=now.context,
+            scores=now.scores,
+            attributes=attributes,
+            masteries=_masteries(state, attributes, curriculum) if attributes else None,
+            mastery=mastery,
+            default_action=now.default,
         )
+        if event["type"] == "decision_request":
+            echoes.await_echo(state, event, own_actions)
         if self._answering and event["type"] == "decision_request":
-            folded.requests.append(_request(decision, state, event, window, curriculum.study))
+            folded.requests.append(_request(decision, state, event, window, inputs, curriculum.study))
         elif not state.forgotten:
             folded.records.add_decision(decision, vector)
 
 
 def _request(
-    decision: Decision, state: StudentState, event: EventDict, window: list[bytearray], study: Study
+    decision: Decision,
+    state: StudentState,
+    event: EventDict,
+    window: list[bytearray],
+    inputs: list[Inputs],
+    study: Study,
 ) -> Request:
     if state.arm is None and state.consent:
         state.arm = study.arm_for(decision.student, state.class_id)
@@ -223,6 +251,7 @@ def _request(
         decision=decision,
         study=study,
         window=window,
+        inputs=inputs,
         arm=state.arm if state.consent else None,
         in_test=event.get("phase") == "test",
         facts=state.facts,
@@ -239,3 +268,25 @@ def _enrol(state: StudentState, event: EventDict) -> None:
     state.arm = state.arm or event.get("arm")
     if event.get("consent") is not None and not state.forgotten:
         state.consent = event["consent"]
+
+
+def _note_score(state: StudentState, event: EventDict, study: Study) -> None:
+    """As a share of full marks, where the event or the study file gives those."""
+    test, scores = event["test"], json.decode(state.scores or "{}")
+    scores[test] = event["score"] / (event.get("max_score") or study.reward.max_scores.get(test, 1))
+    state.scores = json.encode(dict(list(scores.items())[-MAX_SCORES:])).decode()
+
+
+def _as_json(event: EventDict) -> None:
+    """The tutor's own objects are stored, and read by policies, as JSON text."""
+    for name in ("context", "attributes"):
+        if name in event:
+            event[name] = json.encode(event[name]).decode() if event[name] else None
+
+
+def _masteries(state: StudentState, attributes: str, curriculum: Curriculum) -> str | None:
+    """The estimate for each skill that a candidate names."""
+    named = {own.get("skill") for own in json.decode(attributes).values()} if '"skill":' in attributes else ()
+    skills = sorted(skill for skill in named if isinstance(skill, str) and skill)
+    estimates = {skill: counting.mastery_of(state, skill, curriculum) for skill in skills}
+    return json.encode(estimates).decode() if estimates else None

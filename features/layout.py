@@ -5,12 +5,13 @@ then a row for each skill and principle in the order the student met them. A sec
 where the current skill's and principle's rows begin, and then each row's key. Both are part of the checkpoint format.
 """
 
+from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from features.catalogue import FEATURES, SESSION_FACTS, Formula
+from features.catalogue import FEATURES, SESSION_FACTS, Feature, Formula
 from features.contract.study import SKILL_SLOTS
 from features.counters import COUNTERS, Amount, Cell, Counter, Span
 
@@ -27,8 +28,9 @@ SESSION, PROBLEM, LAST_PROBLEM = map(get_args(Span).index, ("session", "problem"
 VALUE, RATIO = map(get_args(Formula).index, ("value", "ratio"))
 
 
-def _cells() -> list[Cell]:
-    read = {cell for feature in FEATURES for cell in feature.cells} | {_CLOCK, _PRINCIPLE_STEPS}
+def cells_of(features: Sequence[Feature]) -> list[Cell]:
+    """The cells that these features need, in their stored order."""
+    read = {cell for feature in features for cell in feature.cells} | {_CLOCK, _PRINCIPLE_STEPS}
     return sorted(read | set(map(_source, read)), key=lambda cell: (_SUBJECTS.index(cell.subject), cell))
 
 
@@ -42,7 +44,7 @@ def _counter(cell: Cell) -> Counter:
     return Counter(on=0) if cell.subject == "facts" or cell.span == "last_problem" else COUNTERS[cell.counter]
 
 
-CELLS = _cells()
+CELLS = cells_of(FEATURES)
 
 # By subject.
 FIRST_CELL = np.searchsorted([_SUBJECTS.index(cell.subject) for cell in CELLS], range(len(_SUBJECTS) + 1))
@@ -67,6 +69,11 @@ CLOCK_CELL = CELLS.index(_CLOCK)
 PRINCIPLE_STEPS_OFFSET = CELLS.index(_PRINCIPLE_STEPS) - int(FIRST_CELL[PRINCIPLE])
 FACT_CELL = {cell.counter: index for index, cell in enumerate(CELLS) if cell.subject == "facts"}
 PROBLEM_FACT_CELLS = np.array([index for name, index in FACT_CELL.items() if name not in SESSION_FACTS])
+
+_IN_PROBLEM = [
+    np.flatnonzero(SPAN[start:end] == PROBLEM)
+    for start, end in ((0, FIRST_CELL[SKILL]), FIRST_CELL[SKILL : SKILL + 2], FIRST_CELL[PRINCIPLE:])
+]
 
 CELL_BYTES, KEY_BYTES = 4, 8
 FIRST_KEY = 2
@@ -94,3 +101,13 @@ def add_row(cells: bytearray, rows: bytearray, key: int) -> None:
 def expected_bytes(rows: bytearray) -> int:
     """The size of the counters of a student who has these rows."""
     return len(BLANK) + CELL_BYTES * sum([WIDTH[SKILL + key % 2] for key in row_keys(rows)])
+
+
+def problem_cells(rows: bytearray) -> np.ndarray:
+    """Where the current problem's counters lie. A row that is added later adds to the end."""
+    places, start = [_IN_PROBLEM[0]], FIRST_CELL[SKILL]
+    for key in row_keys(rows):
+        if len(own := _IN_PROBLEM[1 + key % 2]):
+            places.append(start + own)
+        start += WIDTH[SKILL + key % 2]
+    return np.concatenate(places)

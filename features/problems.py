@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from features import kernels, layout
 from features.contract.events import EventDict
 from features.curriculum import Curriculum, stated
-from features.stages import FRESH, TRIGGERS, Stage
-from features.state import StudentState, set_fact
+from features.resends import counted
+from features.stages import FRESH, STAYS_OPEN_FOR, TRIGGERS, WORKED, Stage
+from features.state import OpenProblem, StudentState, set_fact
 
 EARLY_PROBLEMS = 2
 _FEATURE_OF_FACT = {"difficulty": "problem_difficulty", "n_steps": "problem_steps", "category": "problem_category"}
@@ -18,12 +21,17 @@ def is_another_problem(state: StudentState, name: str | None) -> bool:
 
 def advance_problem(state: StudentState, trigger: str, name: str | None, curriculum: Curriculum) -> Stage:
     """Follow a row of the stage table, for an event that names this problem. Returns the stage that it met there."""
-    row = TRIGGERS[trigger]
-    if state.stage in row.begins_problem_from or is_another_problem(state, name):
+    row, elsewhere = TRIGGERS[trigger], is_another_problem(state, name)
+    if elsewhere and state.stage is WORKED and state.mid_step_at:
+        _keep_open(state)
+    if elsewhere or state.stage in row.begins_problem_from:
         _begin_problem(state)
     if name and not state.problem:
-        state.problem = name
-        _set_facts(state, curriculum.problem_facts(name) | state.facts, curriculum)
+        state.problem, left = name, state.open_problems.pop(name, None)
+        if left and _is_recent(state, left) and not row.leaves_problem(WORKED):
+            _resume(state, left, curriculum)
+        else:
+            _set_facts(state, curriculum.problem_facts(name) | state.facts, curriculum)
     met = state.stage
     state.stage = row.then.get(met, met)
     return met
@@ -40,6 +48,42 @@ def restart_problem(state: StudentState, name: str | None, curriculum: Curriculu
     describe_problem(state, facts, curriculum)
 
 
+def end_problem(state: StudentState, name: str | None, curriculum: Curriculum) -> None:
+    """The end of another problem leaves the current one as it is."""
+    state.open_problems.pop(name or "", None)
+    if not is_another_problem(state, name):
+        advance_problem(state, "end", None, curriculum)
+
+
+def _is_recent(state: StudentState, problem: OpenProblem) -> bool:
+    return counted(state.recent_ids) - problem.seq <= STAYS_OPEN_FOR
+
+
+def _keep_open(state: StudentState) -> None:
+    counters = np.frombuffer(state.cells, np.float32)[layout.problem_cells(state.rows)].tobytes()
+    left = OpenProblem(state.mid_step_at, state.open_steps, state.facts, state.shown_as, counters)
+    recent = {name: problem for name, problem in state.open_problems.items() if _is_recent(state, problem)}
+    state.open_problems = recent | {state.problem or "": left}
+
+
+def _resume(state: StudentState, left: OpenProblem, curriculum: Curriculum) -> None:
+    """Turn the problem that has just begun into the one that was left, which was counted then."""
+    counters = np.frombuffer(left.counters, np.float32)
+    np.frombuffer(state.cells, np.float32)[layout.problem_cells(state.rows)[: len(counters)]] = counters
+    if (difficulty := left.facts.get("difficulty")) is not None:
+        state.difficulty_sum -= difficulty
+        state.difficulty_count -= 1
+    state.stage, state.mid_step_at = WORKED, left.seq
+    state.open_steps, state.shown_as = left.open_steps, left.shown_as
+    _number_problem(state, state.problems - 1)
+    _set_facts(state, left.facts, curriculum)
+
+
+def _number_problem(state: StudentState, number: int) -> None:
+    state.problems = number
+    set_fact(state, "early_training", number <= EARLY_PROBLEMS)
+
+
 def _begin_problem(state: StudentState) -> None:
     kernels.end_span(state.cells, state.rows, layout.PROBLEM)
     if (difficulty := state.facts.get("difficulty")) is not None:
@@ -47,9 +91,8 @@ def _begin_problem(state: StudentState) -> None:
         state.difficulty_count += 1
     state.previous_curriculum_level = state.facts.get("curriculum_level", state.previous_curriculum_level)
     state.problem, state.stage, state.shown_as = None, FRESH, None
-    state.facts, state.open_steps = {}, {}
-    state.problems += 1
-    set_fact(state, "early_training", state.problems <= EARLY_PROBLEMS)
+    state.facts, state.open_steps, state.mid_step_at = {}, {}, 0
+    _number_problem(state, state.problems + 1)
 
 
 def _set_facts(state: StudentState, facts: dict[str, Any], curriculum: Curriculum) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, json
 
-from features.contract.events import EventDict, Level
+from features.catalogue import FIRST_FEATURES, NAMES
+from features.contract.events import ACTIONS, EventDict
+from features.widening import widened_vectors
 
 _JSON = json.Encoder()
 
@@ -17,16 +19,27 @@ class Decision(Struct, frozen=True, gc=False, omit_defaults=True):
     id: str
     seq: int
     time_us: int
-    level: Level
+    level: str
     problem: str | None
     step: str | None
     skill: str | None
     allowed: Sequence[str] | None
     received: int | None = None
+    point: str = ""
+    """Empty in format 1, where it is the level's name."""
+    own_actions: bool = False
+    unit: str | None = None
+    context: str | None = None
+    """A JSON object, as are the next three."""
+    scores: str | None = None
+    attributes: str | None = None
+    masteries: str | None = None
+    mastery: float | None = None
+    default_action: str | None = None
     arm: str | None = None
     action: str | None = None
     probabilities: list[float] | None = None
-    """In the order of the level's actions, as is `q`."""
+    """In the order of `actions`, as is `q`."""
     q: list[float] | None = None
     critical: bool | None = None
     model: str | None = None
@@ -35,6 +48,11 @@ class Decision(Struct, frozen=True, gc=False, omit_defaults=True):
     shadow_version: int | None = None
     shadow_action: str | None = None
     latency_ms: float | None = None
+
+    @property
+    def actions(self) -> Sequence[str]:
+        """The allowed ones; or all of a built-in point's, where it offers no others."""
+        return (self.allowed or ()) if self.own_actions else ACTIONS[self.level]
 
 
 class Reject(Struct, gc=False):
@@ -83,7 +101,8 @@ class Records(Struct):
 
     def packed(self) -> "Packed":
         lines = _JSON.encode_lines
-        return Packed(lines(self.events), lines(self.decisions), bytes(self.states), self.rejects, self.changes)
+        events, decisions = lines(self.events), lines(self.decisions)
+        return Packed(events, decisions, bytes(self.states), self.rejects, self.changes, len(NAMES))
 
 
 class Packed(Struct):
@@ -94,13 +113,20 @@ class Packed(Struct):
     states: bytes
     rejects: list[Reject]
     changes: list[Change]
+    features: int = FIRST_FEATURES
+    """The width of `states`."""
+
+    @property
+    def widened_states(self) -> bytes:
+        return self.states if self.features == len(NAMES) else widened_vectors(self.states, self.features)
 
     @staticmethod
     def join(parts: "list[Packed]") -> "Packed":
         return Packed(
             events=b"".join(part.events for part in parts),
             decisions=b"".join(part.decisions for part in parts),
-            states=b"".join(part.states for part in parts),
+            states=b"".join(part.widened_states for part in parts),
             rejects=[reject for part in parts for reject in part.rejects],
             changes=[change for part in parts for change in part.changes],
+            features=len(NAMES),
         )

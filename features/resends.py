@@ -24,15 +24,20 @@ def grow(recent_ids: bytearray) -> None:
     recent_ids += bytes(8 * BLOCK)
 
 
-def no_recent_ids(counted: int = 0) -> bytearray:
-    return bytearray(pack("q4d", counted, -inf, -inf, -inf, -inf))
+def no_recent_ids(seq: int = 0) -> bytearray:
+    return bytearray(pack("q4d", seq, -inf, -inf, -inf, -inf))
+
+
+def counted(recent_ids: bytearray) -> int:
+    """The `seq` of the student's latest event."""
+    return int.from_bytes(recent_ids[:8], "little")
 
 
 @kernel(BUFFER, types.uint64, FLOAT)
 def admit(recent_ids: bytearray, fingerprint: int, time: float) -> int:
     """Add an event, and return its number, from 1; or else RESENT, LATE or NO_ROOM. A NaN time is never late."""
-    counted, times = np.frombuffer(recent_ids, np.int64), np.frombuffer(recent_ids, np.float64)[1:5]
-    seq, ids, resent = counted[0], np.frombuffer(recent_ids, np.uint64)[5:], False
+    count, times = np.frombuffer(recent_ids, np.int64), np.frombuffer(recent_ids, np.float64)[1:5]
+    seq, ids, resent = count[0], np.frombuffer(recent_ids, np.uint64)[5:], False
     if len(ids) < min(seq + 1, _RING):
         return NO_ROOM
     for at in range(min(seq, _RING)):
@@ -42,14 +47,14 @@ def admit(recent_ids: bytearray, fingerprint: int, time: float) -> int:
     # It could be a resend of an id that has left the ring. Events that all share one time are not.
     if time <= times[0] and time < times.max():
         return LATE
-    counted[0], ids[seq % _RING] = seq + 1, fingerprint
+    count[0], ids[seq % _RING] = seq + 1, fingerprint
     if time > times[3]:
         times[3] = time
-    if not counted[0] % BLOCK:
+    if not count[0] % BLOCK:
         # Capped by the blocks that stay, or one timestamp in the future would make all that follows late.
         times[0] = min(max(times[0], times[1]), max(times[2], times[3]))
         times[1], times[2], times[3] = times[2], times[3], -inf
-    return counted[0]
+    return count[0]
 
 
 def store_reply(replies: list[bytes], reply: bytes) -> None:

@@ -41,6 +41,9 @@ TRIGGERS = {
 }
 """A decision is a request, or a `shown` that echoes none. `end` is a problem_end, a skip or a finish."""
 
+STAYS_OPEN_FOR = 50
+"""Events. A problem that was left in mid-step goes on if the student works in it again this soon."""
+
 ECHO_TOO_LATE_FROM = {"problem": {WORKED, ENDED}, "step": {ENDED}}
 """By level: the stages in which a `shown` that names no request is no longer taken for the echo of the last one."""
 # fmt: on

@@ -7,12 +7,34 @@ from typing import Any
 from msgspec import Struct, field, msgpack
 
 from features import layout
-from features.contract.errors import UserError
+from features.inputs import Inputs
+from features.mastery import new_mastery
 from features.resends import no_recent_ids
 from features.stages import ENDED, Stage
 from features.steps import OpenSteps
+from features.widening import widened_cells, widened_vectors
 
 _FLOAT = Packing("f")
+
+
+class OpenProblem(Struct, array_like=True, gc=False):
+    """A problem that the student left in mid-step, as for another tab."""
+
+    seq: int
+    """That of its last attempt or hint."""
+    open_steps: OpenSteps
+    facts: dict[str, Any]
+    shown_as: str | None
+    counters: bytes
+
+
+class Asked(Struct, array_like=True, frozen=True, gc=False):
+    """A request that has had no echo."""
+
+    point: str
+    level: str
+    built_in: list[str]
+    """The built-in actions that it allowed beside or instead of the built-in point's own."""
 
 
 class StudentState(Struct, array_like=True, gc=False):
@@ -36,9 +58,9 @@ class StudentState(Struct, array_like=True, gc=False):
     difficulty_count: int = 0
 
     history: dict[str, list[bytearray]] = {}
-    """The last two decision vectors of each level."""
+    """The last two decision vectors of each point."""
     unechoed: dict[str, str] = {}
-    """The latest request of each level, until the tutor says what it showed."""
+    """The latest request of each point, until the tutor says what it showed."""
     replies: list[bytes] = []
     last_shown: str | None = None
     shown_in_curriculum_level: frozenset[str] = frozenset()
@@ -48,19 +70,30 @@ class StudentState(Struct, array_like=True, gc=False):
     consent: bool = True
     forgotten: bool = False
 
+    unit: str | None = None
+    scores: str | None = None
+    """The latest score on each test, as a JSON object."""
+    mastery: bytearray = field(default_factory=new_mastery)
+    last_skill: str | None = None
+    earlier_inputs: dict[str, list[Inputs]] = {}
+    """What went with each vector in `history`."""
+    asked: dict[str, Asked] = {}
+    mid_step_at: int = 0
+    """The `seq` of the current problem's last work, unless that ended its step."""
+    open_problems: dict[str, OpenProblem] = {}
+
 
 encode_state, _decode = msgpack.Encoder().encode, msgpack.Decoder(StudentState).decode
 
 
 def decode_state(stored: bytes) -> StudentState:
-    """The kernels check no bounds, so a state that another catalogue laid out must never reach them."""
+    """The kernels check no bounds, so a state must fit today's catalogue before it reaches them."""
     state = _decode(stored)
-    other_vectors = any(len(vectors[-1]) != layout.VECTOR_BYTES for vectors in state.history.values())
-    if other_vectors or len(state.cells) != layout.expected_bytes(state.rows):
-        raise UserError(
-            "a student's checkpoint was written with other features than features/catalogue.py lists;"
-            " run the release that wrote it, or begin anew under another TUTORLOOP_TOPIC_PREFIX"
-        )
+    if len(state.cells) != layout.expected_bytes(state.rows):
+        state.cells, state.open_problems = widened_cells(state.cells, state.rows), {}
+    for vectors in state.history.values():
+        if (size := len(vectors[0])) != layout.VECTOR_BYTES or size != len(vectors[-1]):
+            vectors[:] = [bytearray(widened_vectors(each, len(each) // layout.CELL_BYTES)) for each in vectors]
     return state
 
 

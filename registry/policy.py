@@ -5,45 +5,21 @@ A copy of this file travels inside each registered model, so it imports only num
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-FORMAT = 1
-WINDOW = 3
+from .layers import WINDOW, BrokenModel, Dense, Floats, Indices, Lstm, Mask, Network, Scaler, require
+
+FORMAT = 2
+_BLOCK_CELLS = 4096 * 8
+"""Decisions times actions, in one pass."""
 Mode = Literal["full", "critical_optimal", "critical_suboptimal"]
-Floats = NDArray[np.floating[Any]]
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.int64]
-
-ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
-    "identity": lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
-    "tanh": np.tanh,
-    "cos": np.cos,
-}
-
-
-class BrokenModel(ValueError):
-    """The bytes are not a policy, or its parts do not fit together."""
-
-
-def _require(holds: object, fault: str) -> None:
-    if not holds:
-        raise BrokenModel(fault)
-
-
-def _store_as_float32(part: Any, *names: str) -> None:
-    for name in names:
-        array = np.ascontiguousarray(getattr(part, name), dtype=np.float32)
-        _require(np.isfinite(array).all(), f"{type(part).__name__}.{name} is not finite")
-        object.__setattr__(part, name, array)
 
 
 def history(group: NDArray[Any]) -> tuple[Indices, Indices]:
@@ -51,114 +27,6 @@ def history(group: NDArray[Any]) -> tuple[Indices, Indices]:
     row = np.arange(len(group))
     first = np.maximum.accumulate(np.where(group != np.roll(group, 1), row, 0))
     return np.maximum(row[:, None] + np.arange(1 - WINDOW, 1), first[:, None]), np.minimum(row - first + 1, WINDOW)
-
-
-@dataclass(frozen=True, eq=False)
-class Scaler:
-    """Clips each feature to [low, high], then gives (x - center) * gain. A null becomes 0: the center.
-
-    `gain` is 1 / SD. Stored models hold each field under its name.
-    """
-
-    low: Floats
-    high: Floats
-    center: Floats
-    gain: Floats
-
-    def __post_init__(self) -> None:
-        _store_as_float32(self, "low", "high", "center", "gain")
-        shapes = {self.low.shape, self.high.shape, self.center.shape, self.gain.shape}
-        _require(shapes == {(self.low.size,)}, "the scaler's arrays differ in shape")
-
-    def __call__(self, state: Floats) -> Floats:
-        scaled = np.maximum(state, self.low, dtype=np.float32)
-        np.minimum(scaled, self.high, out=scaled)
-        scaled -= self.center
-        scaled *= self.gain
-        np.copyto(scaled, 0, where=scaled != scaled)
-        return scaled
-
-
-@dataclass(frozen=True, eq=False)
-class Dense:
-    """activation(x @ weight + bias), or with "rbf", exp(-bias * the squared distance from x to each column).
-
-    A bias of [action, out] stands for a one-hot action input: the rest of the network then runs once per action.
-    """
-
-    weight: Floats
-    bias: Floats
-    activation: str = "identity"
-
-    def __post_init__(self) -> None:
-        _store_as_float32(self, "weight", "bias")
-        _require(self.activation in (*ACTIVATIONS, "rbf"), f"there is no activation {self.activation!r}")
-        _require(self.weight.shape[1:] == self.bias.shape[-1:], "a layer's weight and bias differ in width")
-
-    def __call__(self, x: Floats) -> Floats:
-        y = x @ self.weight
-        if self.activation == "rbf":
-            return np.exp(self.bias * (2 * y - np.square(x).sum(1, keepdims=True) - np.square(self.weight).sum(0)))
-        if self.bias.ndim == 2:
-            y = (y[:, None] + self.bias).reshape(-1, y.shape[1])
-        else:
-            y += self.bias
-        return ACTIVATIONS[self.activation](y)
-
-
-@dataclass(frozen=True, eq=False)
-class Lstm:
-    """One LSTM layer from a zero state. Gates are in the order input, forget, output, cell."""
-
-    weight: Floats
-    recurrent: Floats
-    bias: Floats
-    activation: str = "tanh"
-
-    def __post_init__(self) -> None:
-        _store_as_float32(self, "weight", "recurrent", "bias")
-        _require(self.activation in ACTIVATIONS, f"there is no activation {self.activation!r}")
-        shapes = {self.weight.shape[1:], self.recurrent.shape[1:], self.bias.shape}
-        _require(shapes == {(4 * len(self.recurrent),)}, "an LSTM layer's arrays differ in width")
-
-    def __call__(self, x: Floats) -> Floats:
-        """[time, n, in] to [time, n, units]."""
-        units, squash = len(self.recurrent), ACTIVATIONS[self.activation]
-        inputs = (x.reshape(-1, x.shape[2]) @ self.weight + self.bias).reshape(len(x), -1, 4 * units)
-        hidden = np.empty((*x.shape[:2], units), np.float32)
-        cell = np.zeros_like(hidden[0])
-        for t, total in enumerate(inputs):
-            if t:
-                total += hidden[t - 1] @ self.recurrent
-            gates = np.tanh(0.5 * total[:, : 3 * units]) * 0.5 + 0.5  # a sigmoid that cannot overflow
-            cell = gates[:, units : 2 * units] * cell + gates[:, :units] * squash(total[:, 3 * units :])
-            hidden[t] = gates[:, 2 * units :] * squash(cell)
-        return hidden
-
-
-@dataclass(frozen=True, eq=False)
-class Network:
-    """The last k scaled states to a value per action: through the LSTM layers, or else side by side, oldest first."""
-
-    dense: Sequence[Dense]
-    k: int = 1
-    lstm: Sequence[Lstm] = ()
-
-    def __post_init__(self) -> None:
-        _require(self.dense and self.k in range(1, WINDOW + 1), f"a network needs a layer, and k from 1 to {WINDOW}")
-
-    def __call__(self, scaled: Floats) -> Floats:
-        """[n, at least k, feature] to [n, action]."""
-        x = scaled[:, -self.k :]
-        if self.lstm:
-            x = x.swapaxes(0, 1)
-            for cell in self.lstm:
-                x = cell(x)
-            x = x[-1]
-        x = x.reshape(len(scaled), -1)
-        for layer in self.dense:
-            x = layer(x)
-        return x.reshape(len(scaled), -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +39,7 @@ class Head:
     """A Critical DQN. If there is one, it gives the Q gap, and acts in the two critical modes."""
 
     def __post_init__(self) -> None:
-        _require(self.gap_threshold >= 0, "the Q gap's threshold is not a number from 0 up")
+        require(self.gap_threshold >= 0, "the Q gap's threshold is not a number from 0 up")
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +51,7 @@ class RewardTest:
     high: float
 
     def __post_init__(self) -> None:
-        _require(self.low <= self.high, "the reward thresholds are out of order")
+        require(self.low <= self.high, "the reward thresholds are out of order")
 
     def __call__(self, scaled: Floats, allowed: Mask) -> Mask:
         reward = self.network(scaled)
@@ -191,8 +59,8 @@ class RewardTest:
 
 
 @dataclass(frozen=True, eq=False)
-class LevelPolicy:
-    """The policy of one level. A problem without a head of its own uses the pooled one."""
+class PointPolicy:
+    """The policy of one decision point with named actions. A problem without a head of its own uses the pooled one."""
 
     actions: tuple[str, ...]
     scaler: Scaler
@@ -202,7 +70,7 @@ class LevelPolicy:
     k: int = field(init=False)
 
     def __post_init__(self) -> None:
-        _require(0 < len(self.actions) == len(set(self.actions)), "a level's actions are missing or repeated")
+        require(0 < len(self.actions) == len(set(self.actions)), "a point's actions are missing or repeated")
         heads = (self.pooled, *self.by_problem.values())
         networks = [network for head in heads for network in (head.q, head.critical_q) if network]
         networks += [self.reward_test.network] if self.reward_test else []
@@ -211,7 +79,7 @@ class LevelPolicy:
                 values = network(np.zeros((2, WINDOW, self.scaler.low.size), np.float32))
             except ValueError:
                 raise BrokenModel("a network's layers do not fit the features or each other") from None
-            _require(values.shape == (2, len(self.actions)), "a network does not give one value per action")
+            require(values.shape == (2, len(self.actions)), "a network does not give one value per action")
         object.__setattr__(self, "k", max(network.k for network in networks))
 
     def scale(self, windows: Floats, depth: Indices) -> Floats:
@@ -222,7 +90,7 @@ class LevelPolicy:
         return scaled
 
     def assess(self, scaled: Floats, allowed: Mask, problems: Sequence[str | None], mode: Mode) -> tuple[Floats, Mask]:
-        """Q-values and criticality, with columns in this level's own order."""
+        """Q-values and criticality, with columns in this point's own order."""
         if not self.by_problem:
             return self._assess(self.pooled, scaled, allowed, mode)
         rows_of: dict[Head, list[int]] = {}
@@ -241,23 +109,58 @@ class LevelPolicy:
         return head.q(scaled) if head.critical_q and mode == "full" else q, critical
 
 
+@dataclass(frozen=True, eq=False)
+class CandidatePolicy:
+    """The policy of a point whose actions are described by attributes: one network scores each, seen before or not."""
+
+    columns: tuple[int, ...]
+    """The features that it reads."""
+    attributes: tuple[str, ...]
+    scaler: Scaler
+    """For those features, and then the attributes."""
+    pooled: Head
+
+    def __post_init__(self) -> None:
+        width = len(self.columns) + len(self.attributes)
+        require(self.scaler.low.size == width, "the scaler does not fit the features and attributes")
+        try:
+            values = self.pooled.q(np.zeros((2, 1, width), np.float32))
+        except ValueError:
+            raise BrokenModel("a network's layers do not fit the features or each other") from None
+        require(values.shape == (2, 1), "a network does not give one value per candidate")
+
+    def assess(self, state: Floats, attributes: Floats, allowed: Mask) -> tuple[Floats, Mask]:
+        """Q-values and criticality. `state` is [n, feature], and `attributes` [n, candidate, attribute]."""
+        row, q = np.nonzero(allowed)[0], np.full(allowed.shape, np.nan, np.float32)
+        inputs = np.hstack([state[:, list(self.columns)][row], attributes[allowed]])
+        q[allowed] = self.pooled.q(self.scaler(inputs)[:, None])[:, 0]
+        return q, q_gap(q, allowed) > self.pooled.gap_threshold
+
+
 def q_gap(q: Floats, allowed: Mask) -> Floats:
     """The highest allowed Q minus the lowest; NaN where nothing is allowed."""
     q = np.where(allowed, q, np.nan)
     return np.fmax.reduce(q, 1) - np.fmin.reduce(q, 1)
 
 
-def draw_probabilities(q: Floats, allowed: Mask, critical: Mask, mode: Mode, exploration: float) -> NDArray[np.float64]:
-    """The best allowed action (or the worst), sharing ties; uniform where the mode or a NaN leaves it open."""
+def draw_probabilities(
+    q: Floats, allowed: Mask, critical: Mask, mode: Mode, exploration: float, default: Mask | None = None
+) -> NDArray[np.float64]:
+    """The best allowed action (or the worst), sharing ties; uniform where the mode leaves it open.
+
+    Where no allowed action has a Q, it is the tutor's `default` [n, action], if that is allowed; else uniform.
+    """
     q = np.where(allowed, -q if mode == "critical_suboptimal" else q, np.nan)
     wanted = q == np.fmax.reduce(q, 1, keepdims=True)
-    decided = wanted.any(1) if mode == "full" else critical
-    wanted = np.where(decided[:, None], wanted, allowed)
+    known = wanted.any(1)
+    wanted = np.where((known if mode == "full" else critical)[:, None], wanted, allowed)
+    if default is not None:
+        wanted = np.where(((default & allowed).any(1) & ~known)[:, None], default, wanted)
     chances = wanted * ((1 - exploration) / wanted.sum(1, keepdims=True))
     return chances + allowed * (exploration / allowed.sum(1, keepdims=True)) if exploration else chances
 
 
-@cache
+@lru_cache(maxsize=256)
 def _shared_columns(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[Indices, Indices]:
     pairs = [(ours.index(action), column) for column, action in enumerate(theirs) if action in ours]
     own_columns, their_columns = np.array(pairs, np.int64).reshape(-1, 2).T
@@ -268,20 +171,33 @@ def _shared_columns(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[Ind
 class Policy:
     features: tuple[str, ...]
     skill_slots: tuple[str, ...]
-    levels: Mapping[str, LevelPolicy]
+    points: Mapping[str, PointPolicy | CandidatePolicy]
     mode: Mode = "full"
     """How it acts unless the caller says otherwise."""
+    from_table: bool = False
+    """Its features are a decision table's columns."""
 
     def __post_init__(self) -> None:
-        _require(self.levels and self.mode in get_args(Mode), "a policy needs a level and a known mode")
-        for name, level in self.levels.items():
-            _require(
-                level.scaler.low.size == len(self.features), f"the {name} level's scaler does not fit the features"
-            )
+        require(self.points and self.mode in get_args(Mode), "a policy needs a decision point and a known mode")
+        for name, own in self.points.items():
+            if isinstance(own, CandidatePolicy):
+                require(set(own.columns) <= set(range(len(self.features))), f"{name} reads features that are not there")
+            else:
+                require(own.scaler.low.size == len(self.features), f"the scaler of {name} does not fit the features")
+
+    def at(self, point: str) -> PointPolicy | CandidatePolicy | None:
+        """A table that names no point has only `problem`, which then stands for any point that offers its actions."""
+        if self.from_table and len(self.points) == 1 and "problem" in self.points:
+            return self.points["problem"]
+        return self.points.get(point)
+
+    def attributes_at(self, point: str) -> tuple[str, ...] | None:
+        """None unless it scores candidates there."""
+        return own.attributes if isinstance(own := self.at(point), CandidatePolicy) else None
 
     def choose(
         self,
-        level: str,
+        point: str,
         actions: Sequence[str],
         windows: Floats,
         depth: Indices,
@@ -289,28 +205,34 @@ class Policy:
         problems: Sequence[str | None],
         mode: Mode | None = None,
         exploration: float = 0.0,
+        *,
+        default: Mask | None = None,
+        attributes: Floats | None = None,
     ) -> tuple[Floats, NDArray[np.float64], Mask]:
         """Q-values [n, action], probabilities [n, action] and criticality [n], with columns in the order of `actions`.
 
         `windows` is [n, 3, feature], oldest first, and its last `depth` [n] rows are real. Each row allows some action.
         An action that was never learned has a NaN Q, and is drawn only by exploration or for want of another.
+        `attributes` is [n, action, attribute], in the order of `attributes_at`.
         """
-        mode, own = mode or self.mode, self.levels.get(level)
-        if own and own.actions == tuple(actions) and len(allowed):
+        mode, own = mode or self.mode, self.at(point) if len(allowed) else None
+        if isinstance(own, CandidatePolicy) and attributes is not None:
+            q, critical = own.assess(windows[:, -1], attributes, allowed)
+        elif isinstance(own, PointPolicy) and own.actions == tuple(actions):
             q, critical = own.assess(own.scale(windows, depth), allowed, problems, mode)
         else:
             q, critical = np.full(allowed.shape, np.nan, np.float32), np.zeros(len(allowed), bool)
-            if own and len(allowed):
+            if isinstance(own, PointPolicy):
                 ours, theirs = _shared_columns(own.actions, tuple(actions))
                 own_allowed = np.zeros((len(allowed), len(own.actions)), bool)
                 own_allowed[:, ours] = allowed[:, theirs]
                 own_q, critical = own.assess(own.scale(windows, depth), own_allowed, problems, mode)
                 q[:, theirs] = own_q[:, ours]
-        return q, draw_probabilities(q, allowed, critical, mode, exploration), critical
+        return q, draw_probabilities(q, allowed, critical, mode, exploration, default), critical
 
     def replay(
         self,
-        level: str,
+        point: str,
         actions: Sequence[str],
         state: Floats,
         student: NDArray[Any],
@@ -318,15 +240,21 @@ class Policy:
         problems: NDArray[Any],
         mode: Mode | None = None,
         exploration: float = 0.0,
+        *,
+        default: Mask | None = None,
+        attributes: Floats | None = None,
     ) -> tuple[Floats, NDArray[np.float64], Mask]:
         """`choose` for each row of a log: `state` is [n, feature], with each student's rows together and in order."""
-        rows, depth = history(student)
-        parts = [
-            self.choose(
-                level, actions, state[rows[at]], depth[at], allowed[at], problems[at].tolist(), mode, exploration
+        (rows, depth), parts, block = history(student), [], _BLOCK_CELLS // max(len(actions), 8)
+        for at in (slice(start, start + block) for start in range(0, len(state) or 1, block)):
+            inputs = state[rows[at]], depth[at], allowed[at], problems[at].tolist()
+            defaults, described = (
+                None if default is None else default[at],
+                None if attributes is None else attributes[at],
             )
-            for at in (slice(start, start + 4096) for start in range(0, len(state) or 1, 4096))
-        ]
+            parts.append(
+                self.choose(point, actions, *inputs, mode, exploration, default=defaults, attributes=described)
+            )
         q, probabilities, critical = (np.concatenate(part) for part in zip(*parts, strict=True))
         return q, probabilities, critical
 
@@ -344,17 +272,21 @@ class Policy:
             header = json.loads(
                 json.loads(blob[8 : 8 + int.from_bytes(blob[:8], "little")])["__metadata__"]["tutorloop"]
             )
-            _require(header["format"] == FORMAT, f"it has format {header['format']}, and this release reads {FORMAT}")
-            _require(header["sha256"] == _checksum(header["policy"], tensors), "its checksum is wrong")
+            require(header["format"] <= FORMAT, f"it has format {header['format']}, and this release reads {FORMAT}")
+            require(header["sha256"] == _checksum(header["policy"], tensors), "its checksum is wrong")
             policy = _decode(header["policy"], tensors)
-            _require(isinstance(policy, Policy), "it holds only part of a policy")
+            require(isinstance(policy, Policy), "it holds only part of a policy")
         except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
             cause = error if isinstance(error, BrokenModel) else f"it is not a tutorloop policy ({error!r})"
             raise BrokenModel(f"cannot load the model: {cause}; train it again or use another version") from None
         return policy
 
 
-_PARTS = {part.__name__: part for part in (Scaler, Dense, Lstm, Network, Head, RewardTest, LevelPolicy, Policy)}
+_PARTS: dict[str, Any] = {
+    part.__name__: part
+    for part in (Scaler, Dense, Lstm, Network, Head, RewardTest, PointPolicy, CandidatePolicy, Policy)
+}
+_FORMAT_1_NAMES = {"LevelPolicy": "PointPolicy", "levels": "points"}
 
 
 def _encode(value: Any, tensors: dict[str, Floats]) -> Any:
@@ -382,7 +314,10 @@ def _decode(spec: Any, tensors: Mapping[str, Floats]) -> Any:
     if kind == "tensor":
         return tensors[content]
     items = {key: _decode(item, tensors) for key, item in content.items()}
-    return items if kind == "map" else _PARTS[kind](**items)
+    if kind == "map":
+        return items
+    fields_now = {_FORMAT_1_NAMES.get(name, name): item for name, item in items.items()}
+    return _PARTS[_FORMAT_1_NAMES.get(kind) or kind](**fields_now)
 
 
 def _checksum(spec: Any, tensors: Mapping[str, Floats]) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from registry.policy import Floats
+from registry.layers import Floats
 
 PROFILE_FILE = "feature_profile.json"
 FORMAT = 1
@@ -31,11 +31,11 @@ def spreads(features: Sequence[str], state: Floats) -> dict[str, Spread]:
 
 
 def write_profile(features: Sequence[str], states: Mapping[str, Floats]) -> bytes:
-    """`states` is by level."""
+    """`states` is by decision point."""
     return json.dumps(
-        {"format": FORMAT, "levels": {level: spreads(features, s) for level, s in states.items()}}
+        {"format": FORMAT, "levels": {point: spreads(features, s) for point, s in states.items()}}
     ).encode()
 
 
-def read_profile(content: bytes, level: str) -> dict[str, Spread]:
-    return {name: Spread(*values) for name, values in json.loads(content)["levels"].get(level, {}).items()}
+def read_profile(content: bytes, point: str) -> dict[str, Spread]:
+    return {name: Spread(*values) for name, values in json.loads(content)["levels"].get(point, {}).items()}

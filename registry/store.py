@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from features.contract.errors import UserError
-from registry.policy import BrokenModel, Policy
+from registry.layers import BrokenModel
+from registry.policy import Policy
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion, RegisteredModel

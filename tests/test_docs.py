@@ -15,7 +15,8 @@ from benchmarks.simulated import store_class
 from features.catalogue import NAMES
 from features.contract.study import Study
 from features.warehouse import Warehouse
-from registry.policy import Dense, Head, LevelPolicy, Network, Policy, Scaler
+from registry.layers import Dense, Network, Scaler
+from registry.policy import Head, PointPolicy, Policy
 from registry.store import Registry
 from tests.trainer.logs import decision_table
 from trainer.pipeline import train
@@ -113,8 +114,8 @@ def test_the_true_gain_tells_good_teaching_from_its_reverse(folder):
     def advantage(slope):
         head = Head(Network([Dense(np.array([[0, slope]]), np.zeros(2))]), 0)
         levels = {
-            "problem": LevelPolicy(("WE", "PS"), scaler, head),
-            "step": LevelPolicy(("tell", "elicit"), scaler, head),
+            "problem": PointPolicy(("WE", "PS"), scaler, head),
+            "step": PointPolicy(("tell", "elicit"), scaler, head),
         }
         policy = Policy(("first_try_rate",), simulated_study().slots, levels)
         registry.set_alias("demo", "challenger", registry.register("demo", policy))

@@ -17,15 +17,16 @@ def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
     """Raise if nothing can be learned. Otherwise return notes on what will be passed over."""
     finished = np.isfinite(corpus.outcome)
     taught = finished & np.isin(np.arange(len(corpus)), _episodes_with_shown_actions(corpus))
-    if taught.sum() < min_students:
+    if (students := corpus.count_students(taught)) < min_students:
         raise UserError(
-            f"too little data: {taught.sum()} students have both an outcome and a shown decision, and training needs"
-            f" {min_students}. {finished.sum()} have an outcome. Import scores, have the tutor send `shown` events,"
-            " or wait for more students to finish"
+            f"too little data: {students} students have both an outcome and a shown decision, and training needs"
+            f" {min_students}. {corpus.count_students(finished)} have an outcome. Import scores,"
+            " have the tutor send `shown` events, or wait for more students to finish"
         )
-    if np.ptp(corpus.outcome[taught]) == 0:
+    rewards = [own.reward for own in corpus.points.values() if own.reward_missing is not None]
+    if np.ptp(corpus.outcome[taught]) == 0 and not any(map(np.ptp, rewards)):
         raise UserError(f"every student has the outcome {corpus.outcome[taught][0]:g}; check the scores or the rewards")
-    learnable = [decisions for decisions in corpus.take(taught).levels.values() if learnable_actions(decisions)]
+    learnable = [decisions for decisions in corpus.take(taught).points.values() if learnable_actions(decisions)]
     if not learnable:
         raise UserError(
             "one action only: the students never met two actions that were allowed together, so there is nothing to"
@@ -34,7 +35,7 @@ def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
     varies = np.any(
         [np.fmax.reduce(decisions.state) > np.fmin.reduce(decisions.state) for decisions in learnable], axis=0
     )
-    if not varies.any():
+    if corpus.from_table and not varies.any():
         raise UserError(
             "every feature is constant or null, so no state differs from another; check the feature columns"
         )
@@ -44,4 +45,4 @@ def check_corpus(corpus: Corpus, min_students: int) -> list[str]:
 
 
 def _episodes_with_shown_actions(corpus: Corpus) -> np.ndarray:
-    return np.concatenate([[], *(decisions.episode[decisions.action >= 0] for decisions in corpus.levels.values())])
+    return np.concatenate([[], *(decisions.episode[decisions.action >= 0] for decisions in corpus.points.values())])

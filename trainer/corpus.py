@@ -1,18 +1,53 @@
 """A training corpus: finished episodes as arrays."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from features.contract.events import Level
+from features.inputs import RENAMED, Columns
+
+
+def _columns(values: NDArray[np.float32], held: Sequence[str], wanted: Sequence[str]) -> NDArray[np.float32]:
+    """The last axis of `values` under other names. One that is not held reads as if it had not been sent."""
+    place = {name.removeprefix(RENAMED): at for at, name in enumerate(held)} | {
+        name: at for at, name in enumerate(held)
+    }
+    taken = (
+        values[..., [place.get(name, 0) for name in wanted]]
+        if held
+        else np.empty((*values.shape[:-1], len(wanted)), "f")
+    )
+    absent = [name not in place for name in wanted]
+    taken[..., absent] = Columns(wanted).blank[absent]
+    return taken
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What each decision offered, at a point whose actions are described by attributes."""
+
+    attributes: tuple[str, ...]
+    values: NDArray[np.float32]
+    """[decision, place, attribute]"""
+    names: tuple[str, ...]
+    name: NDArray[np.int64]
+    """[decision, place] index into `names`; -1 past the decision's last candidate."""
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Candidates":
+        return replace(self, values=self.values[rows], name=self.name[rows])
+
+    def columns(self, attributes: Sequence[str], rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        return _columns(self.values[rows], self.attributes, attributes)
 
 
 @dataclass(frozen=True)
 class Decisions:
-    """The decisions of one level: grouped by episode, and in order within each."""
+    """The decisions at one point: grouped by episode, and in order within each."""
 
     actions: tuple[str, ...]
+    """With `candidates`, an action is a place in the decision's own list, and these only number the places."""
     episode: NDArray[np.int64]
     """[decision] index into the corpus's episodes."""
     state: NDArray[np.float32]
@@ -30,17 +65,25 @@ class Decisions:
     overridden: NDArray[np.bool_]
     """[decision] a policy decided, and the tutor showed something else or on its own account."""
     reward: NDArray[np.float64]
-    """[decision] as logged: a decision table's own column, else the outcome on the last row and 0 before it."""
+    """[decision] its own, with any test outcome added on the last row. A missing one is the episode's mean."""
     problem: NDArray[np.str_]
     """[decision] empty where unknown."""
     parent: NDArray[np.int64]
     """[decision] for a step, the row of its problem-level decision; else -1."""
+    order: NDArray[np.int64] | None = None
+    """[decision] when it came, among the episode's decisions at all points. Left out, steps follow their problems."""
+    reward_missing: NDArray[np.bool_] | None = None
+    """[decision] given where the outcome is nothing but the decisions' own rewards."""
+    default: NDArray[np.int64] | None = None
+    """[decision] what the tutor's own rule would have shown; -1 where it did not say."""
+    candidates: Candidates | None = None
 
     def __len__(self) -> int:
         return len(self.episode)
 
     def take(self, rows: NDArray[np.bool_]) -> "Decisions":
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self) if f.name != "actions"})
+        columns = {name: column for name, column in vars(self).items() if name != "actions" and column is not None}
+        return replace(self, **{name: column[rows] for name, column in columns.items()})
 
 
 @dataclass(frozen=True)
@@ -57,26 +100,51 @@ class Corpus:
     """[episode] the delayed reward; NaN for a student who dropped out, who is attrition and never a zero."""
     unfinished: NDArray[np.bool_]
     """[episode] has no outcome yet, and has not been given up on."""
-    levels: dict[Level, Decisions]
+    points: dict[str, Decisions]
+    unit: NDArray[np.str_] | None = None
+    """[episode] where students have several, which then lie together; empty for work outside every unit."""
+    from_table: bool = False
+    """The features are a decision table's columns."""
 
     def __len__(self) -> int:
         return len(self.student)
 
+    @property
+    def student_number(self) -> NDArray[np.int64]:
+        """[episode] Folds and standard errors go by student, since one student's units are alike."""
+        if self.unit is None:
+            return np.arange(len(self))
+        another = (self.student != np.roll(self.student, 1)) | (self.study != np.roll(self.study, 1))
+        return np.cumsum(another) - another[:1].sum()
+
+    def count_students(self, episodes: NDArray[np.bool_]) -> int:
+        return len(np.unique(self.student_number[episodes]))
+
+    def state(self, point: str, features: Sequence[str], rows: NDArray[np.int64] | slice) -> NDArray[np.float32]:
+        return _columns(self.points[point].state[rows], self.features, features)
+
+    def with_features(self, features: tuple[str, ...]) -> "Corpus":
+        if features == self.features:
+            return self
+        points = {
+            name: replace(own, state=self.state(name, features, slice(None))) for name, own in self.points.items()
+        }
+        return replace(self, features=features, points=points)
+
     def take(self, episodes: NDArray[np.bool_]) -> "Corpus":
-        """The corpus of these episodes alone, numbered afresh. A level left without decisions goes."""
+        """The corpus of these episodes alone, numbered afresh. A point left without decisions goes."""
         number = np.cumsum(episodes) - 1
-        levels = {name: level.take(episodes[level.episode]) for name, level in self.levels.items()}
-        if "problem" in levels and "step" in levels:
-            row = np.append(np.cumsum(episodes[self.levels["problem"].episode]) - 1, -1)
-            levels["step"] = replace(levels["step"], parent=row[levels["step"].parent])
+        points = {name: own.take(episodes[own.episode]) for name, own in self.points.items()}
+        if "problem" in points and "step" in points:
+            row = np.append(np.cumsum(episodes[self.points["problem"].episode]) - 1, -1)
+            points["step"] = replace(points["step"], parent=row[points["step"].parent])
         return replace(
             self,
             study=self.study[episodes],
             student=self.student[episodes],
+            unit=None if self.unit is None else self.unit[episodes],
             pretest=self.pretest[episodes],
             outcome=self.outcome[episodes],
             unfinished=self.unfinished[episodes],
-            levels={
-                name: replace(level, episode=number[level.episode]) for name, level in levels.items() if len(level)
-            },
+            points={name: replace(own, episode=number[own.episode]) for name, own in points.items() if len(own)},
         )

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from registry.policy import Indices
+from registry.layers import Indices
 
 Array = NDArray[np.float64]
 

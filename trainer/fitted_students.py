@@ -1,11 +1,13 @@
 """Whom a version was fitted on, as keyed hashes, so that a run's files name no student."""
 
 import hmac
+from collections import defaultdict
 from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field
 
-from registry.policy import Mask
+from registry.layers import Mask
 from registry.store import Registry
 from trainer.corpus import Corpus
 from trainer.evidence.record import Frozen
@@ -22,18 +24,27 @@ def _hashes(corpus: Corpus, key: bytes) -> list[str]:
 
 
 class FittedStudents(Frozen):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     key_check: str
     """Tells whether a home has the key that made the hashes. With another, every student would look new."""
     students: list[str]
+    units: dict[str, list[str]] = Field(default_factory=dict)
+    """Where episodes were units: those of each student. Their later ones are new to the version."""
 
     @classmethod
     def of(cls, corpus: Corpus, key: bytes) -> Self:
-        return cls(key_check=student_hash("", "", key), students=sorted(_hashes(corpus, key)))
+        hashes, units = _hashes(corpus, key), defaultdict(list)
+        for student, unit in zip(hashes, () if corpus.unit is None else corpus.unit.tolist(), strict=False):
+            units[student].append(unit)
+        return cls(key_check=student_hash("", "", key), students=sorted(set(hashes)), units=units)
 
     def members(self, corpus: Corpus, key: bytes) -> Mask | None:
         """[episode], or None if this key cannot tell."""
-        return np.isin(_hashes(corpus, key), self.students) if self.key_check == student_hash("", "", key) else None
+        if self.key_check != student_hash("", "", key):
+            return None
+        hashes, units = _hashes(corpus, key), [""] * len(corpus) if corpus.unit is None else corpus.unit.tolist()
+        seen = [not unit or unit in self.units.get(own, [unit]) for own, unit in zip(hashes, units, strict=True)]
+        return np.isin(hashes, self.students) & np.array(seen, bool)
 
 
 def read_fitted_students(registry: Registry, name: str, version: int) -> FittedStudents | None:
@@ -48,6 +59,7 @@ def drop_student(registry: Registry, key: bytes, study: str, student: str) -> li
         for version in registry.versions(name):
             if (fitted := read_fitted_students(registry, name, version)) and gone in fitted.students:
                 fitted.students.remove(gone)
+                fitted.units.pop(gone, None)
                 registry.write(name, version, FITTED_STUDENTS_FILE, fitted.model_dump_json().encode())
                 found.append((name, version))
     return found

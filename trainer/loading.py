@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,23 +9,28 @@ from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
 from features.contract.errors import UserError
-from features.contract.events import ACTIONS, Level
 from features.contract.study import Study
+from features.inputs import MASTERY
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
-from features.warehouse.schema import ALL_ACTIONS
-from features.warehouse.scores import misnamed_tests
-from trainer.corpus import Corpus, Decisions
+from features.warehouse.named_inputs import NamedInputs
+from features.warehouse.schema import stored_name
+from features.warehouse.scores import grading_notes, misnamed_tests
+from features.warehouse.views import identifier
+from trainer.corpus import Corpus
+from trainer.decision_arrays import TooManyActions, decision_arrays
 
 EPISODES = """
-SELECT study, student, status, pretest, outcome, measure FROM episodes
-WHERE list_contains($studies, study) ORDER BY study, student
+SELECT study, student, coalesce(unit, '') AS unit, status, pretest, outcome, measure FROM episodes
+WHERE list_contains($studies, study) ORDER BY ALL
 """
 TRANSITIONS = """
-SELECT study, student, level, source = 'live' AS live, seq, action, decided, allowed, propensity, overridden, reward,
-       coalesce(problem, '') AS problem, {chances}, [{features}]::FLOAT[{width}] AS state
+SELECT study, student, coalesce(unit, '') AS unit, point, source = 'live' AS live, seq, action, decided, allowed,
+       probabilities, propensity, overridden, reward, imputed_reward, coalesce(problem, '') AS problem,
+       context, scores, mastery, default_action, attributes, masteries, [{features}]::FLOAT[{width}] AS state
 FROM transitions WHERE list_contains($studies, study)
 """
+_WHO = ["study", "student", "unit"]
 
 
 @dataclass(frozen=True)
@@ -52,21 +56,18 @@ def load_corpus(warehouse: Warehouse, study: Study) -> tuple[Corpus, Provenance]
         episodes = connection.sql(EPISODES, params={"studies": studies}).pl()
         complete = episodes.filter(status="complete")
         measure = _measure(complete, episodes, study, connection)
-        features, notes = _features(connection, complete)
-        query = TRANSITIONS.format(
-            chances=", ".join(f"p_{action}" for action in ALL_ACTIONS),
-            features=", ".join(f"""coalesce("{name.replace('"', '""')}", 'NaN')""" for name in features),
-            width=len(features),
-        )
-        rows = connection.sql(query, params={"studies": studies}).pl()
+        columns, from_table, notes = _columns(connection, complete)
+        listed = ", ".join(f"coalesce({identifier(name)}, 'NaN')" for name in columns)
+        rows = connection.sql(TRANSITIONS.format(features=listed, width=len(columns)), params={"studies": studies}).pl()
+        notes += [note for name in studies for note in grading_notes(connection, name)]
     notes += [f"{name} is in train_on, but has no episodes." for name in studies[1:] if name not in episodes["study"]]
-    corpus = _corpus(episodes.filter(pl.col("status") != "excluded"), rows, features, study)
+    corpus = _corpus(episodes.filter(pl.col("status") != "excluded"), rows, columns, study, from_table, notes)
     return corpus, Provenance(
         studies=studies,
         simulated=study.is_simulated,
         measure=measure,
         episodes=dict(sorted(episodes["status"].value_counts().iter_rows())),
-        decisions={level: len(decisions) for level, decisions in corpus.levels.items()},
+        decisions={point: len(decisions) for point, decisions in corpus.points.items()},
         offsets=dict(snapshot.manifest.offsets),
         imports=sorted(snapshot.manifest.imports),
         sha256=corpus_hash(corpus),
@@ -91,8 +92,9 @@ def corpus_studies(home: Home, study: Study) -> list[str]:
 
 def corpus_hash(corpus: Corpus) -> str:
     digest = hashlib.sha256()
-    for part in (corpus, *corpus.levels.values()):
-        for value in (value for name, value in vars(part).items() if name != "levels"):
+    offers = [decisions.candidates for decisions in corpus.points.values() if decisions.candidates]
+    for part in (corpus, *corpus.points.values(), *offers):
+        for value in (value for name, value in vars(part).items() if name not in ("points", "candidates")):
             digest.update(np.ascontiguousarray(value).data if isinstance(value, np.ndarray) else repr(value).encode())
     return digest.hexdigest()
 
@@ -106,7 +108,7 @@ def _measure(complete: pl.DataFrame, episodes: pl.DataFrame, study: Study, conne
     if len(dict(measures)) > 1:
         raise UserError(
             f"{study.name}: its studies' outcomes cannot be pooled ({', '.join(f'{m} in {s}' for m, s in measures)});"
-            " give each one's file the same reward.outcome, and its tests' reward.max_scores"
+            " give each one's file the same reward.outcome and reward.weights, and its tests' reward.max_scores"
         )
     return measures[0][0] if measures else "table"
 
@@ -117,77 +119,81 @@ def _why(episodes: pl.DataFrame, study: Study, connection: DuckDBPyConnection) -
         named = f", such as {', '.join(name for (name,) in others[:10])}" if others else ""
         return f"(it is empty); import a log, or name another --study{named}"
     found = ", ".join(f"{count} {status}" for status, count in sorted(episodes["status"].value_counts().iter_rows()))
-    return f"({found}); {misnamed_tests(connection, study) or 'import their scores with `tutorloop import`'}"
+    return f"({found}); {misnamed_tests(connection, study) or 'import their scores with `tutorloop import`, or send rewards'}"
 
 
-def _features(connection: DuckDBPyConnection, complete: pl.DataFrame) -> tuple[tuple[str, ...], list[str]]:
-    """Those that every source has: the catalogue for event logs, and its own columns for each decision table."""
-    tabled = complete.filter(measure="table")["study"].unique().to_list()
+def _columns(connection: DuckDBPyConnection, complete: pl.DataFrame) -> tuple[tuple[str, ...], bool, list[str]]:
+    """The views' columns that every source fills, whether they are a decision table's, and notes.
+
+    Event logs fill the catalogue, and also a table's column whose name is a key of their context.
+    """
+    tabled, logged = (complete.filter((pl.col("measure") == "table") == is_table) for is_table in (True, False))
     query = "SELECT features FROM imports WHERE list_contains($1, study) AND len(features) > 0 ORDER BY time, id"
-    sources = [names for (names,) in connection.execute(query, [tabled]).fetchall()]
-    if (complete["measure"] != "table").any():
-        sources.insert(0, list(NAMES))
+    sources = [names for (names,) in connection.execute(query, [tabled["study"].unique().to_list()]).fetchall()]
+    if not len(tabled):
+        return NAMES, False, []
+    if len(logged):
+        query = "SELECT DISTINCT unnest(json_keys(context)) FROM stored.decisions WHERE list_contains($1, study)"
+        keys = connection.execute(query, [logged["study"].unique().to_list()]).fetchall()
+        sources.insert(0, list(dict.fromkeys([*NAMES, MASTERY, *(stored_name(key) for (key,) in sorted(keys))])))
     everywhere = set.intersection(*map(set, sources)) if sources else set()
     if not everywhere:
         raise UserError("the corpus's logs and tables share no feature; import each kind into a study of its own")
-    lost = len(set().union(*sources) - everywhere)
+    lost = len(set().union(*sources) - everywhere - {MASTERY})
     notes = [f"{lost} features are left out because some of the corpus's sources lack them."] if lost else []
-    return tuple(name for name in sources[0] if name in everywhere), notes
+    return tuple(name for name in sources[0] if name in everywhere), True, notes
 
 
-def _corpus(episodes: pl.DataFrame, rows: pl.DataFrame, features: tuple[str, ...], study: Study) -> Corpus:
-    who = ["study", "student"]
-    episodes = episodes.join(rows.select(who), who, "semi", maintain_order="left").with_row_index("episode")
-    rows = rows.join(episodes.select(*who, "episode"), who).sort("episode", "live", "seq")
-    rows = rows.with_columns(parent=_parent())
-    levels = {level: _decisions(part, level) for level in ACTIONS if len(part := rows.filter(level=level))}
+def _corpus(
+    episodes: pl.DataFrame,
+    rows: pl.DataFrame,
+    columns: tuple[str, ...],
+    study: Study,
+    from_table: bool,
+    notes: list[str],
+) -> Corpus:
+    """Adds to `notes`."""
+    episodes = episodes.join(rows.select(_WHO), _WHO, "semi", maintain_order="left").with_row_index("episode")
+    rows = rows.join(episodes.select(*_WHO, "episode"), _WHO).sort("episode", "live", "seq")
+    rows = rows.with_columns(parent=_parent()).with_row_index("order")
+    named, own_rewards = NamedInputs(rows), set(episodes["measure"]) == {"reward"}
+    further = () if from_table else tuple(named.names)
+    if named.left_out and not from_table:
+        notes.append(f"{named.left_out:,} rare context keys, categories and tests are left out of the state.")
+    points = {}
+    for (point,), part in sorted(rows.partition_by("point", as_dict=True).items()):
+        state, at = part["state"].to_numpy(writable=True), part["order"].to_numpy()
+        if further:
+            state = np.hstack([state, named.matrix(further, at)])
+        elif from_table and part["context"].is_not_null().any():
+            sent = named.matrix(columns, at, from_table=True)
+            state = np.where(np.isnan(sent), state, sent)
+        try:
+            points[point] = decision_arrays(part, point, state, own_rewards=own_rewards)
+        except TooManyActions as error:
+            notes.append(f"The point {point} is left out: {error}.")
+    if own_rewards and (missing := rows["reward"].null_count()):
+        notes.append(f"{missing:,} of {len(rows):,} decisions have no reward, which is not counted as 0.")
     return Corpus(
-        features=features,
+        features=columns + further,
         skill_slots=study.slots,
         study=episodes["study"].to_numpy().astype(str),
         student=episodes["student"].to_numpy().astype(str),
         pretest=episodes["pretest"].to_numpy(writable=True),
         outcome=episodes["outcome"].to_numpy(writable=True),
         unfinished=episodes["status"].is_in(["active", "awaiting_outcome"]).to_numpy(writable=True),
-        levels=levels,
+        points=points,
+        unit=episodes["unit"].to_numpy().astype(str) if (episodes["unit"] != "").any() else None,
+        from_table=from_table,
     )
 
 
 def _parent() -> pl.Expr:
-    """For a step, the student's latest problem-level decision, if that was for the same problem."""
-    at_problem = pl.col("level") == "problem"
+    """For a step, the episode's latest decision at the point `problem`, if that was for the same problem."""
+    at_problem = pl.col("point") == "problem"
 
     def latest(value: pl.Expr) -> pl.Expr:
         return pl.when(at_problem).then(value).forward_fill()
 
     same = (latest(pl.col("episode")) == pl.col("episode")) & (latest(pl.col("problem")) == pl.col("problem"))
-    return pl.when(~at_problem & same).then(at_problem.cast(pl.Int64).cum_sum() - 1).otherwise(-1)
-
-
-def _decisions(rows: pl.DataFrame, level: Level) -> Decisions:
-    shown = set(rows["action"].drop_nulls())
-    actions: tuple[str, ...] = ACTIONS[level] if shown <= set(ACTIONS[level]) else tuple(sorted(shown))
-
-    def matrix(columns: Any) -> np.ndarray:
-        return rows.select(column.alias(str(index)) for index, column in enumerate(columns)).to_numpy(order="c")
-
-    def numbered(column: str) -> np.ndarray:
-        return rows[column].replace_strict(actions, range(len(actions)), default=-1).to_numpy().astype(np.int64)
-
-    # Where a log does not say what was allowed, it is whatever that level ever showed.
-    allowed = matrix(pl.col("allowed").list.contains(a).fill_null(a in shown or not shown) for a in actions)
-    unknown = pl.col("propensity") * np.nan
-    return Decisions(
-        actions=actions,
-        episode=rows["episode"].to_numpy().astype(np.int64),
-        state=rows["state"].to_numpy(writable=True),
-        action=numbered("action"),
-        decided=numbered("decided"),
-        allowed=allowed,
-        propensity=rows["propensity"].to_numpy(writable=True),
-        probabilities=matrix(pl.col(f"p_{a}") if a in ALL_ACTIONS else unknown for a in actions),
-        overridden=rows["overridden"].to_numpy(writable=True),
-        reward=rows["reward"].fill_null(0).to_numpy(writable=True),
-        problem=rows["problem"].to_numpy().astype(str),
-        parent=rows["parent"].to_numpy().astype(np.int64),
-    )
+    return pl.when(same, point="step").then(at_problem.cast(pl.Int64).cum_sum() - 1).otherwise(-1)

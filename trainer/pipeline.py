@@ -1,26 +1,31 @@
 """Training and evaluation: read the corpus, split its students, call the learner, and register the evidence."""
 
 import json
+import re
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from features.contract.errors import UserError
 from features.contract.study import Study
+from features.inputs import part_of
 from features.warehouse import Warehouse
+from registry.policy import Policy
 from registry.profile import PROFILE_FILE, write_profile
-from registry.serving.deployment import CHALLENGER, mismatch
+from registry.serving.deployment import CHALLENGER, serving_notes
 from registry.store import Registry, Run
 from trainer.checks import check_corpus
+from trainer.corpus import Corpus
 from trainer.evidence.assessment import assess
 from trainer.evidence.record import Evidence
 from trainer.fitted_students import FITTED_STUDENTS_FILE, FittedStudents
-from trainer.learner import Diagnostics, Learner, Progress, silent
+from trainer.learner import Diagnostics, Fit, Learner, Progress, silent
 from trainer.loading import Provenance, load_corpus
-from trainer.recipes import CROSS_FITTED, CUSTOM, find_learner
+from trainer.recipes import CROSS_FITTED, CUSTOM, find_learner, usual_state
 from trainer.settings import TrainSettings, train_settings
 from trainer.split import Refit, holdout_of, students_to_fit
 from trainer.versions import EVIDENCE_FILE, LATEST_FILE, Versions, version_tags
@@ -70,17 +75,17 @@ def train(
     progress("Reading the corpus", 1)
 
     fitted = students_to_fit(corpus, cross_fitting=recipe in CROSS_FITTED)
+    learner = _reading(learner, study.state or usual_state(recipe))
     fit = learner(students := corpus.take(fitted), own, progress)
-    holdout = holdout_of(fit.policy, corpus, fitted, _refit(recipe), progress)
+    holdout = holdout_of(fit.policy, corpus, fitted, _refit(recipe, fit.policy), progress)
     progress("Weighing the evidence", 0)
     evidence = versions.assess(corpus, holdout)
     progress("Weighing the evidence", 1)
     notes += fit.diagnostics.notes
-    if fault := mismatch(fit.policy, study):
-        notes.append(f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc.")
+    notes += serving_notes(fit.policy, study)
 
     progress("Registering", 0)
-    states = {str(level): decisions.state for level, decisions in corpus.levels.items()}
+    states = {point: decisions.state for point, decisions in corpus.points.items()}
     files = {
         EVIDENCE_FILE: evidence.model_dump_json(indent=2).encode(),
         FITTED_STUDENTS_FILE: FittedStudents.of(students, versions.key).model_dump_json().encode(),
@@ -101,7 +106,7 @@ def train(
         version=version,
         model_uri=f"models:/{study.name}/{version}",
         recipe=recipe,
-        students=int(np.isfinite(corpus.outcome).sum()),
+        students=corpus.count_students(np.isfinite(corpus.outcome)),
         data=provenance,
         metrics=diagnostics.metrics,
         chosen=diagnostics.chosen,
@@ -124,7 +129,7 @@ def evaluate(
         fitted = np.zeros(len(corpus), bool)
         doubts = ["This home cannot tell whom the version was fitted on, so the estimates may flatter it."]
     tags = registry.tags(name, version)
-    holdout = holdout_of(policy, corpus, fitted, _refit(tags.get("recipe", CUSTOM)), progress)
+    holdout = holdout_of(policy, corpus, fitted, _refit(tags.get("recipe", CUSTOM), policy), progress)
     progress("Weighing the evidence", 0)
     evidence = versions.assess(corpus, holdout, version, doubts)
     progress("Weighing the evidence", 1)
@@ -134,10 +139,26 @@ def evaluate(
     return evidence
 
 
-def _refit(recipe: str) -> Refit | None:
+def _reading(learner: Learner, parts: Collection[str]) -> Learner:
+    """The learner, given only these parts of the state. A decision table's columns are all its state."""
+
+    def fit(corpus: Corpus, settings: TrainSettings, progress: Progress) -> Fit:
+        features = tuple(name for name in corpus.features if corpus.from_table or part_of(name) in parts)
+        if not features:
+            raise UserError(f"state: the corpus has no {' or '.join(parts)}; list more in the study file")
+        fitted = learner(corpus.with_features(features), settings, progress)
+        return replace(fitted, policy=replace(fitted.policy, from_table=corpus.from_table))
+
+    return fit
+
+
+def _refit(recipe: str, policy: Policy) -> Refit | None:
     if recipe not in CROSS_FITTED:
         return None
-    learner, settings = find_learner(recipe), train_settings({"recipe": recipe})
+    learner, settings = (
+        _reading(find_learner(recipe), set(map(part_of, policy.features))),
+        train_settings({"recipe": recipe}),
+    )
     return lambda students: learner(students, settings, silent).policy
 
 
@@ -153,10 +174,11 @@ def _run(
     stated = settings.stated() | {"recipe": recipe} if recipe == CUSTOM else settings.in_use()
     documents = {"settings.json": stated, "data.json": asdict(provenance), "notes.json": diagnostics.notes}
     return Run(
-        params=_dotted(stated) | _dotted({"chosen": diagnostics.chosen}),
-        metrics=diagnostics.metrics,
-        curves=diagnostics.curves,
-        files=diagnostics.files | {name: json.dumps(content, indent=2).encode() for name, content in documents.items()},
+        params=_dotted(stated) | _plainly_named(_dotted({"chosen": diagnostics.chosen})),
+        metrics=_plainly_named(diagnostics.metrics),
+        curves=_plainly_named(diagnostics.curves),
+        files={name.replace("/", "_"): content for name, content in _plainly_named(diagnostics.files).items()}
+        | {name: json.dumps(content, indent=2).encode() for name, content in documents.items()},
         tags={
             "recipe": recipe,
             "corpus_sha256": provenance.sha256,
@@ -166,6 +188,11 @@ def _run(
         },
         started=started,
     )
+
+
+def _plainly_named(logged: Mapping[str, Any]) -> dict[str, Any]:
+    """The names hold the tutor's own points, and MLflow takes only some characters, and nothing like a path."""
+    return {re.sub(r"[^\w ./-]|(?<![^./])[./]|/(?![^./])", "_", name): value for name, value in logged.items()}
 
 
 def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:

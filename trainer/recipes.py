@@ -1,8 +1,10 @@
 """The learner behind each recipe."""
 
 from importlib.util import find_spec
+from typing import get_args
 
 from features.contract.errors import UserError
+from features.contract.study import StatePart
 from trainer.advantage import learner as advantage
 from trainer.learner import Learner
 
@@ -10,6 +12,11 @@ CROSS_FITTED = ("default",)
 """Recipes that are quick enough to refit five times, and that take no settings, so that a refit can come later."""
 CUSTOM = "custom"
 """The recipe of a version from the caller's own learner."""
+
+
+def usual_state(recipe: str) -> tuple[StatePart, ...]:
+    """The papers' recipes read what the papers did, and the tutor's own context."""
+    return get_args(StatePart) if recipe in ("default", CUSTOM) else ("features", "context")
 
 
 def find_learner(recipe: str) -> Learner:

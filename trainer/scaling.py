@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from registry.policy import Floats, Scaler
+from registry.layers import Floats, Scaler
 from trainer.episodes import sample_rows
 
 CLIP_SD = 5

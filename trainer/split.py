@@ -7,7 +7,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from features.contract.errors import UserError
-from registry.policy import Indices, Mask, Policy
+from registry.layers import Indices, Mask
+from registry.policy import Policy
 from trainer.corpus import Corpus
 from trainer.evidence.holdout import Holdout, held_out
 from trainer.learner import Progress, silent

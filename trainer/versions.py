@@ -8,11 +8,13 @@ import numpy as np
 
 from features.contract.errors import UserError
 from features.contract.study import Study
-from registry.policy import Mask, Policy
+from features.inputs import RENAMED, part_of
+from registry.layers import Mask
+from registry.policy import Policy
 from registry.serving.deployment import CHAMPION
 from registry.store import Registry
 from trainer.corpus import Corpus
-from trainer.evidence.assessment import LOGGING, Champion, assess
+from trainer.evidence.assessment import Champion, assess
 from trainer.evidence.holdout import Holdout, held_out
 from trainer.evidence.record import Evidence
 from trainer.fitted_students import read_fitted_students
@@ -29,7 +31,10 @@ class Versions:
     def load(self, name: str, version: int, corpus: Corpus) -> tuple[Policy, Mask | None]:
         """The policy, and which episodes it was fitted on, if this home can tell."""
         policy = self.registry.policy(name, version)
-        if missing := [feature for feature in policy.features if feature not in corpus.features]:
+        held = {*corpus.features, *(each.removeprefix(RENAMED) for each in corpus.features)}
+        if missing := [
+            feature for feature in policy.features if feature not in held and part_of(feature) == "features"
+        ]:
             raise UserError(
                 f"{name} version {version} reads {len(missing)} features that the corpus lacks, such as {missing[0]!r};"
                 " train a new version"
@@ -40,7 +45,7 @@ class Versions:
     def assess(
         self, corpus: Corpus, holdout: Holdout, version: int | None = None, doubts: Sequence[str] = ()
     ) -> Evidence:
-        """The evidence against the champion; or against the logging policy, if there is none or `version` is it."""
+        """The evidence against the champion; if there is none or `version` is it, the tutor's own teaching."""
         champion, serving = None, self.registry.first_with(CHAMPION, self.study.lineage)
         if serving and serving != (self.study.name, version):
             try:
@@ -49,17 +54,21 @@ class Versions:
                 champion = Champion("{} version {}".format(*serving), held_out(policy, unseen))
             except UserError as error:
                 doubts = [*doubts, f"The champion cannot be compared: {error}."]
-        looks, exploration = self._looks(champion.name if champion else LOGGING), self.study.serving.exploration
+        looks, exploration = self._looks(), self.study.serving.exploration
         return assess(corpus, holdout, exploration=exploration, champion=champion, looks=looks, doubts=doubts)
 
-    def _looks(self, against: str) -> list[int]:
-        name = self.study.name
-        tags = (self.registry.tags(name, version) for version in self.registry.versions(name))
-        return [students for each in tags for students in json.loads(each.get("looks", "{}")).get(against, [])]
+    def _looks(self) -> dict[str, list[int]]:
+        looks: dict[str, list[int]] = {}
+        for version in self.registry.versions(self.study.name):
+            for against, sizes in json.loads(self.registry.tags(self.study.name, version).get("looks", "{}")).items():
+                looks.setdefault(against, []).extend(sizes)
+        return looks
 
 
 def version_tags(evidence: Evidence, earlier: dict[str, str] | None = None) -> dict[str, str]:
     """The verdict, and every class size at which the version was judged against each policy."""
     looks = json.loads((earlier or {}).get("looks", "{}"))
-    looks[evidence.against] = sorted({*looks.get(evidence.against, []), evidence.headline.students})
+    looks[evidence.against] = sorted(
+        {*looks.get(evidence.against, []), evidence.episodes or evidence.headline.students}
+    )
     return {"verdict": evidence.verdict, "verdict_against": evidence.against, "looks": json.dumps(looks)}

@@ -28,15 +28,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from numbers import Real
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
-ACTIONS = ("WE", "PS", "FWE", "elicit", "tell")
-MAX_EVENT_BYTES = 65_536
+MAX_EVENT_BYTES = 262_144
 MAX_QUEUED = 100_000
-_BATCH = 50
-"""Events in one post: within the gateway's limit on a body, and the workers' memory of ids."""
+_BATCH, _BATCH_BYTES = 50, 2 << 20
+"""In one post: within the workers' memory of ids, and the gateway's limit on a body."""
+_PLACE = ("point", "level", "problem", "step", "phase", "unit")
+"""What an echo repeats of its request."""
 _THREADS = 16
 _POST_TIMEOUT_S = 10.0
 log = logging.getLogger("tutorloop")
@@ -69,6 +71,15 @@ class Decision:
     def is_fallback(self) -> bool:
         return self.reply is None
 
+    @property
+    def payload(self) -> Any:
+        """What the study file attaches to the action."""
+        return (self.reply or {}).get("payload")
+
+    def reward(self, value: float, **fields: Any) -> None:
+        """Report what the decision earned, at any time. Higher is better."""
+        self._student.reward(self.id, value, **fields)
+
     def shown(self, action: str | None = None, **fields: Any) -> None:
         """Report what the student really got, which is what training uses. Name it if it was not `self.action`."""
         if not (action or self.action):
@@ -91,8 +102,14 @@ class _Reporter:
     def __init__(self, courier: _Courier, timeout_s: float, envelope: dict[str, Any]) -> None:
         self._courier, self._timeout_s, self._envelope = courier, timeout_s, envelope
 
-    def attempt(self, correct: bool, **fields: Any) -> None:
-        self.send("attempt", correct=bool(correct), **fields)
+    def attempt(self, correct: bool | float | None, **fields: Any) -> None:
+        """`correct` may be a share of full credit, or None for an answer that is not graded."""
+        if correct is not None and not (isinstance(correct, Real) and 0 < correct < 1):
+            correct = bool(correct)
+        self._courier.put(self._event("attempt", fields) | {"correct": correct})
+
+    def reward(self, decision: str, value: float, **fields: Any) -> None:
+        self.send("reward", decision=decision, value=float(value), **fields)
 
     def hint(self, **fields: Any) -> None:
         self.send("hint", **fields)
@@ -111,14 +128,15 @@ class _Reporter:
 
     def _ask(self, allowed: list[str], fallback: str | None, fields: dict[str, Any]) -> tuple[Decision, Future]:
         """The fallback decision, and the reply that may replace it."""
-        allowed = list(allowed)
-        if not (known := [action for action in allowed if action in ACTIONS]):
-            raise ValueError(f"allowed is {allowed}; give a list of actions among {', '.join(ACTIONS)}")
-        fallback = fallback or next(action for action in ("PS", "elicit", *known) if action in known)
+        if isinstance(allowed, str) or not (allowed := [str(action) for action in allowed]):
+            raise ValueError(f"allowed is {allowed!r}; give a list of the actions that the tutor can show")
+        if fields.get("default") is not None:
+            fallback = fallback or str(fields["default"])
+        fallback = fallback or next(action for action in ("PS", "elicit", *allowed) if action in allowed)
         if fallback not in allowed:
             raise ValueError(f"the fallback, {fallback}, must be one of the allowed actions, {allowed}")
         request = self._event("decision_request", {**fields, "allowed": allowed})
-        place: dict[str, Any] = {name: request[name] for name in ("problem", "step", "phase") if name in request}
+        place: dict[str, Any] = {name: request[name] for name in _PLACE if name in request}
         reply: Future = Future()
         self._courier.put(request, reply, time.monotonic() + self._timeout_s)
         return Decision(request["id"], fallback, allowed, None, None, self, place), reply
@@ -138,7 +156,7 @@ class Student(_Reporter):
     def decide(self, allowed: list[str], *, fallback: str | None = None, **fields: Any) -> Decision:
         """Choose among the actions that the tutor can show, in the light of every event reported so far.
 
-        With no answer in time, the action is `fallback`: by default PS or elicit, else the first allowed.
+        With no answer in time, the action is `fallback`: else `default`, PS or elicit, or the first allowed.
         """
         decision, reply = self._ask(allowed, fallback, fields)
         wait([reply], self._timeout_s)
@@ -228,6 +246,13 @@ class _Parcel:
                 self.reply.set_result(reply)
 
 
+def _plain(value: Any) -> Any:
+    """numpy's numbers, which a context often holds."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"an event cannot hold a {type(value).__name__}")
+    return value.tolist()
+
+
 class _Courier:
     """Keeps a queue for each student with unconfirmed events. One thread at a time serves it, which keeps its order."""
 
@@ -258,7 +283,7 @@ class _Courier:
         return self._changed
 
     def put(self, event: dict[str, Any], reply: Future | None = None, deadline: float = 0) -> None:
-        body = json.dumps(event, allow_nan=False, ensure_ascii=False).encode()
+        body = json.dumps(event, allow_nan=False, ensure_ascii=False, default=_plain).encode()
         parcel, student = _Parcel(body, reply, deadline), event["student"]
         if len(body) > MAX_EVENT_BYTES:
             raise ValueError(f"the event has {len(body):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
@@ -324,10 +349,12 @@ class _Courier:
     def _next_batch(self, student: str) -> list[_Parcel]:
         """Up to and including the first request that someone waits for."""
         parcels: list[_Parcel] = []
+        size = 0
         with self._changed:
             for parcel in self._queues[student]:
                 parcels.append(parcel)
-                if parcel.patience_s or len(parcels) == _BATCH:
+                size += len(parcel.body)
+                if parcel.patience_s or len(parcels) == _BATCH or size > _BATCH_BYTES:
                     break
         return parcels
 

@@ -10,7 +10,8 @@ from msgspec import json
 from features.catalogue import NAMES
 from features.contract.events import ACTIONS
 from features.contract.study import Study
-from registry.policy import Dense, Head, LevelPolicy, Network, Policy, Scaler
+from registry.layers import Dense, Network, Scaler
+from registry.policy import Head, PointPolicy, Policy
 
 SKILLS = [f"skill-{number}" for number in range(12)]
 STUDY = Study(skills={skill: {"principle": f"rule-{number // 2}"} for number, skill in enumerate(SKILLS)})
@@ -27,7 +28,7 @@ def policy(seed: int = 0) -> Policy:
             Dense(rng.normal(0, a**-0.5, (a, b)), np.zeros(b), "relu" if b == 128 else "identity")
             for a, b in pairwise(sizes)
         ]
-        levels[level] = LevelPolicy(
+        levels[level] = PointPolicy(
             actions, Scaler(-50 * ones, 50 * ones, 0 * ones, ones / 10), Head(Network(layers), 0.1)
         )
     return Policy(NAMES, STUDY.slots, levels)

@@ -14,7 +14,7 @@ def describe(error: "ValidationError", *, skip: int = 0) -> str:
     """The first few problems as `key: cause`, leaving out the first `skip` parts of each key and the input itself."""
     problems = []
     for problem in error.errors(include_url=False, include_input=False)[:5]:
-        key = ".".join(str(part) for part in problem["loc"][skip:])
+        key = ".".join(str(part)[:100] for part in problem["loc"][skip:])
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             cause = "no such setting; check its spelling or remove it"
@@ -22,5 +22,7 @@ def describe(error: "ValidationError", *, skip: int = 0) -> str:
             key, cause = "type", "Field required"
         elif problem["type"] == "string_pattern_mismatch" and key == "study":
             cause = "use lower-case letters, digits, - and _"
+        elif problem["type"] == "string_pattern_mismatch" and key.endswith("[key]"):
+            cause = "a key cannot hold =; send the part after it as the value"
         problems.append(f"{key}: {cause}" if key else cause)
     return "; ".join(problems)

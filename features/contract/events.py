@@ -18,17 +18,20 @@ from typing_extensions import TypedDict
 from features.contract.errors import UserError, describe
 
 Level = Literal["problem", "step"]
-Action = Literal["WE", "PS", "FWE", "elicit", "tell"]
-ACTIONS: dict[Level, tuple[Action, ...]] = {"problem": ("WE", "PS", "FWE"), "step": ("elicit", "tell")}
-LEVEL_OF: dict[str, Level] = {action: level for level, actions in ACTIONS.items() for action in actions}
+ACTIONS: dict[str, tuple[str, ...]] = {"problem": ("WE", "PS", "FWE"), "step": ("elicit", "tell")}
+"""The built-in decision points, which are named after their levels, and their actions."""
+LEVEL_OF = {action: level for level, actions in ACTIONS.items() for action in actions}
 WORK = ("attempt", "hint", "tell")
 """The types of event that are on a step."""
 ADMINISTRATIVE = ("score", "enrol")
 """The types that come from gradebooks and rosters. Their times say nothing of the student's work."""
+UNTIMED = (*ADMINISTRATIVE, "reward")
+"""The types that count whenever they come, and move no clock."""
 DEFAULT_STUDY = "default"
 STUDY_NAME = r"^[a-z0-9][a-z0-9_-]{0,62}$"
-MAX_EVENT_BYTES = 65_536
+MAX_EVENT_BYTES = 262_144
 MAX_EVENT_SKILLS = 256
+MAX_ALLOWED, MAX_CONTEXT_KEYS, MAX_ATTRIBUTES, MAX_CATEGORY_CHARS = 200, 500, 50, 100
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 StudyName = Annotated[str, StringConstraints(pattern=STUDY_NAME)]
@@ -54,7 +57,39 @@ Time = Annotated[
     GetPydanticSchema(lambda *_: core_schema.json_or_python_schema(_JSON_TIME, _DATETIME)),
     WithJsonSchema({"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number", "minimum": 0}]}),
 ]
-Allowed = Annotated[list[Action], Field(min_length=1, max_length=5, description="Actions the tutor can show now.")]
+Allowed = Annotated[
+    list[Name], Field(min_length=1, max_length=MAX_ALLOWED, description="Actions the tutor can show now.")
+]
+Point = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Key = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern="^[^=]*$")]
+
+
+def _one_of(message: str, *choices: core_schema.CoreSchema) -> GetPydanticSchema:
+    """A union that may be null, and fails with one message and not one for each choice."""
+    union = core_schema.union_schema(
+        list(choices), mode="left_to_right", custom_error_type="value", custom_error_message=message
+    )
+    return GetPydanticSchema(lambda *_: core_schema.nullable_schema(union))
+
+
+Value = Annotated[
+    bool | float | str | None,
+    _one_of(
+        f"expected a number within 1e30 of 0, a boolean, or a category's name of up to {MAX_CATEGORY_CHARS} characters",
+        core_schema.float_schema(strict=True, ge=-1e30, le=1e30),
+        core_schema.bool_schema(strict=True),
+        core_schema.str_schema(strict=True, coerce_numbers_to_str=False, max_length=MAX_CATEGORY_CHARS),
+    ),
+]
+Correct = Annotated[
+    bool | float | None,
+    _one_of(
+        "expected a valid boolean, a share of full credit from 0 to 1, or null for an ungraded answer",
+        core_schema.bool_schema(),
+        core_schema.float_schema(ge=0, le=1),
+    ),
+    Field(description="Whether the answer was right; or its share of full credit; or null if it is not graded."),
+]
 
 
 class Envelope(TypedDict):
@@ -65,6 +100,7 @@ class Envelope(TypedDict):
     class_id: NotRequired[Annotated[Name | None, Field(description="The class or section.")]]
     session: NotRequired[Annotated[Name | None, Field(description="A new value starts a new session.")]]
     phase: NotRequired[Annotated[Literal["training", "test"] | None, Field(description="`training` when left out.")]]
+    unit: NotRequired[Annotated[Name | None, Field(description="The part of the course that has its own outcome.")]]
 
 
 class InProblem(Envelope):
@@ -77,7 +113,7 @@ class InProblem(Envelope):
 class ProblemFacts(TypedDict, total=False):
     """What the tutor knows of a problem. The study file can state the same facts once instead."""
 
-    curriculum_level: Annotated[Name | None, Field(description="The level or unit that the problem belongs to.")]
+    curriculum_level: Annotated[Name | None, Field(description="The level that the problem belongs to.")]
     difficulty: Annotated[Number | None, Field(description="On any scale; higher is harder.")]
     category: Annotated[Count | None, Field(description="The tutor's code for the kind of problem.")]
     n_steps: Annotated[Count | None, Field(description="Steps in the shortest solution.")]
@@ -122,7 +158,7 @@ class Attempt(OnStep, TutorText):
     """The student answers a step."""
 
     type: Literal["attempt"]
-    correct: bool
+    correct: Correct
 
 
 class Hint(OnStep, TutorText):
@@ -138,21 +174,40 @@ class Tell(OnStep, TutorText):
     type: Literal["tell"]
 
 
-class DecisionRequest(OnStep, ProblemFacts):
+class AtPoint(OnStep, ProblemFacts):
+    point: NotRequired[
+        Annotated[Point | None, Field(description="The kind of decision: the echoed one's, else the level's name.")]
+    ]
+    level: NotRequired[Annotated[Level | None, Field(description="`problem` if the decision opens a problem.")]]
+    allowed: NotRequired[Allowed | None]
+    context: NotRequired[
+        Annotated[
+            dict[Key, Value] | None,
+            Field(max_length=MAX_CONTEXT_KEYS, description="The tutor's own state, from before the decision."),
+        ]
+    ]
+    attributes: NotRequired[
+        Annotated[
+            dict[Name, Annotated[dict[Key, Value], Field(max_length=MAX_ATTRIBUTES)]] | None,
+            Field(
+                max_length=MAX_ALLOWED, description="What each allowed action is like, so that new ones can be scored."
+            ),
+        ]
+    ]
+    default: NotRequired[Annotated[Name | None, Field(description="What the tutor's own rule would choose.")]]
+
+
+class DecisionRequest(AtPoint):
     """What should come next? The reply carries this event's id."""
 
     type: Literal["decision_request"]
-    level: NotRequired[
-        Annotated[Level | None, Field(description="Taken from `allowed`, else `step` if a step is named.")]
-    ]
-    allowed: NotRequired[Allowed | None]
 
 
-class Shown(OnStep, ProblemFacts):
+class Shown(AtPoint):
     """What the student was really shown. Training uses this, not the reply."""
 
     type: Literal["shown"]
-    action: Action
+    action: Name
     decision: NotRequired[Annotated[Name | None, Field(description="The id of the request that this follows.")]]
     chosen_by: NotRequired[
         Annotated[
@@ -160,10 +215,17 @@ class Shown(OnStep, ProblemFacts):
             Field(description="`policy` when left out and `decision` is given, else `tutor`."),
         ]
     ]
-    allowed: NotRequired[Allowed | None]
     propensity: NotRequired[
         Annotated[float | None, Field(gt=0, le=1, description="The action's chance, if the tutor drew it itself.")]
     ]
+
+
+class Reward(Envelope):
+    """What a decision earned. It may come at any time, and the last to arrive counts."""
+
+    type: Literal["reward"]
+    decision: Annotated[Name, Field(description="The id of the request, or of the tutor's own `shown`.")]
+    value: Annotated[Number, Field(description="A reward; higher is better.")]
 
 
 class Score(Envelope):
@@ -173,6 +235,9 @@ class Score(Envelope):
     test: Annotated[Name, Field(description="`pretest`, `posttest`, or another name.")]
     score: Number
     max_score: NotRequired[Annotated[float | None, Field(gt=0, le=1e9, description="The test's full marks.")]]
+    regrade: NotRequired[
+        Annotated[bool | None, Field(description="True if it corrects an earlier grade, and false for a retake.")]
+    ]
 
 
 class Finish(Envelope):
@@ -198,7 +263,18 @@ class Forget(Envelope):
 
 
 Event = Annotated[
-    Attempt | Hint | Tell | DecisionRequest | Shown | ProblemStart | ProblemMove | Score | Finish | Enrol | Forget,
+    Attempt
+    | Hint
+    | Tell
+    | DecisionRequest
+    | Shown
+    | ProblemStart
+    | ProblemMove
+    | Reward
+    | Score
+    | Finish
+    | Enrol
+    | Forget,
     Field(discriminator="type"),
 ]
 CONTRACT: TypeAdapter[Any] = TypeAdapter(Event, config=ConfigDict(coerce_numbers_to_str=True, title="tutorloop event"))
@@ -235,13 +311,3 @@ def unix_seconds(time: float | datetime) -> float:
     if isinstance(time, float):
         return (time * (1e3 if time > _MILLISECONDS_FROM else 1e6) + 0.5) // 1 / 1e6
     return time.timestamp()
-
-
-def level_of(event: EventDict) -> Level:
-    """The level of a `decision_request` or a `shown` event."""
-    actions = [event["action"]] if "action" in event else event.get("allowed") or []
-    level = event.get("level") or (LEVEL_OF[actions[0]] if actions else "step" if event.get("step") else "problem")
-    for action in event.get("allowed") or ():
-        if LEVEL_OF[action] != level:
-            raise InvalidEvent(f"allowed: {action} is not a {level} action; use {', '.join(ACTIONS[level])}")
-    return level

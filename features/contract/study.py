@@ -1,5 +1,6 @@
 """A study: the tutor's content, constraints, arms, reward and retraining schedule, from one TOML file."""
 
+import json
 import re
 import tomllib
 from bisect import bisect_right
@@ -7,16 +8,27 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 from xxhash import xxh3_64_intdigest
 
 from features.contract.errors import UserError, describe
-from features.contract.events import ACTIONS, DEFAULT_STUDY, STUDY_NAME, Action, Count, Name, Number, StudyName
+from features.contract.events import (
+    DEFAULT_STUDY,
+    MAX_ALLOWED,
+    STUDY_NAME,
+    Count,
+    Name,
+    Number,
+    Point,
+    StudyName,
+)
 from features.contract.messages import check_messages
 
 SKILL_SLOTS = 6
 ProblemAction = Literal["WE", "PS", "FWE"]
-Actions = Annotated[tuple[Action, ...], Field(min_length=1)]
+Actions = Annotated[tuple[Literal["WE", "PS", "FWE", "elicit", "tell"], ...], Field(min_length=1)]
+StatePart = Literal["features", "context", "scores", "mastery"]
+MAX_PAYLOAD_BYTES = 16_384
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -45,13 +57,34 @@ class Problem(Section):
 
 
 class Constraints(Section):
-    actions: Actions = ACTIONS["problem"] + ACTIONS["step"]
+    actions: Actions = ("WE", "PS", "FWE", "elicit", "tell")
     last_in_level: ProblemAction | None = None
     without_consent: Actions = ("PS", "elicit")
 
 
+def _check_payload(payload: JsonValue) -> JsonValue:
+    if (size := len(json.dumps(payload, allow_nan=False))) > MAX_PAYLOAD_BYTES:
+        raise ValueError(f"it has {size:,} bytes; the limit is {MAX_PAYLOAD_BYTES:,}")
+    return payload
+
+
+class DecisionPoint(Section):
+    actions: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_ALLOWED)] | None = None
+    """Only these are chosen. They also stand in for a request's `allowed`."""
+    payloads: dict[Name, Annotated[JsonValue, AfterValidator(_check_payload)]] = {}
+    """By action: what the reply hands the tutor."""
+    messages: dict[Name, Annotated[str, Field(max_length=2000)]] = {}
+    """By action: what the student is told."""
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        if self.actions and (unknown := {*self.payloads, *self.messages} - {*self.actions}):
+            raise ValueError(f"{min(unknown)} has a payload or a message, and is not in actions")
+        return self
+
+
 class Arm(Section):
-    policy: Literal["model", "random", "expert", "student_choice", "student_choice_critical"] = "model"
+    policy: Literal["model", "random", "default", "expert", "student_choice", "student_choice_critical"] = "model"
     model: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "champion"
     """An alias, or a version number to pin."""
     mode: Literal["full", "critical_optimal", "critical_suboptimal"] | None = None
@@ -66,10 +99,31 @@ class Arm(Section):
 
 class Serving(Section):
     exploration: Share = 0.1
-    """The share of a model's decisions drawn at random, so that the next corpus is usable."""
+    """The share drawn at random around a model, or around the tutor's default until there is one."""
     challenger_share: Share = 0
     shadow: bool = False
     """Record what the challenger would have done, without showing it."""
+
+
+class Weights(Section):
+    """What counts towards the outcome. `test` is earned once an episode, and the others by each decision."""
+
+    test: Number = 0
+    sent: Number = 0
+    next_answer: Number = 0
+    next_on_skill: Number = 0
+    mastered: Number = 0
+    minutes: Number = 0
+
+    @model_validator(mode="after")
+    def _something_counts(self) -> Self:
+        if not any(weight for _, weight in self):
+            raise ValueError(f"give a weight to one of {', '.join(Weights.model_fields)}")
+        return self
+
+    @property
+    def derives(self) -> bool:
+        return any((self.next_answer, self.next_on_skill, self.mastered, self.minutes))
 
 
 class Reward(Section):
@@ -79,6 +133,9 @@ class Reward(Section):
     posttest: Name = "posttest"
     max_scores: dict[Name, Positive] = {}
     dropped_after_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30
+    weights: Weights | None = None
+    """Left out, the test counts; or the sent rewards, in a study that has them and no post-test."""
+    mastered_at: Annotated[float, Field(gt=0, lt=1)] = 0.85
 
 
 class Schedule(Section):
@@ -105,8 +162,13 @@ class Study(Section):
     """Glob pattern of student ids to the reason, such as `"test*" = "test account"`."""
     skill_slots: Annotated[tuple[Name, ...], Field(max_length=SKILL_SLOTS)] = ()
     skills: dict[Name, Skill] = {}
+    easiness: dict[Name, Annotated[float, Field(ge=-10, le=10)]] = {}
+    """By skill: added to the mastery estimate, in logits."""
     problems: dict[Name, Problem] = {}
     constraints: Constraints = Constraints()
+    points: dict[Point, DecisionPoint] = {}
+    state: Annotated[tuple[StatePart, ...], Field(min_length=1)] | None = None
+    """What a new model may read. Left out, everything; but the papers' recipes read no scores and no mastery."""
     arms: Annotated[dict[Name, Arm], Field(min_length=1)] = {"main": Arm()}
     serving: Serving = Serving()
     messages: Annotated[dict[str, str], AfterValidator(check_messages)] = {}

@@ -14,7 +14,7 @@ import duckdb
 from filelock import FileLock
 
 from features.contract.errors import UserError
-from features.warehouse import compaction, views
+from features.warehouse import compaction, migration, views
 from features.warehouse.batches import Batches, Manifest, files, new_file
 from features.warehouse.home import Home, write_atomically
 from features.warehouse.schema import TABLES
@@ -71,6 +71,8 @@ class Warehouse:
             if not (latest := self.batches.latest()):
                 self._create()
         Manifest.of(latest)  # refuses a newer format
+        if self.batches.any_outdated():
+            self.batches.rewrite(migration.migrate, now=True)
         self.refresh_views()
 
     def snapshot(self) -> Snapshot:

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from features.catalogue import FIRST_FEATURES, NAMES
 from features.contract.errors import UserError
 from features.warehouse.schema import FORMAT
 
@@ -39,11 +40,17 @@ class Manifest:
         whole = Manifest()
         for batch in batches:
             part = json.loads((batch / _MANIFEST).read_bytes())
-            if part["format"] > FORMAT:
+            if part["format"] > FORMAT or part.get("features", 0) > len(NAMES):
                 raise UserError(f"{batch} was written by a newer tutorloop (format {part['format']}); upgrade")
             whole.offsets |= part["offsets"]
             whole.imports += part["imports"]
         return whole
+
+
+def is_outdated(batch: Path) -> bool:
+    """Whether it has an earlier format, or lacks some of today's features."""
+    manifest = json.loads((batch / _MANIFEST).read_bytes())
+    return manifest["format"] < FORMAT or manifest.get("features", FIRST_FEATURES) < len(NAMES)
 
 
 def new_file(folder: Path, table: str) -> Path:
@@ -90,6 +97,10 @@ class Batches:
                     self._replace_side(number, latest)
                     return self.latest()
             return latest
+
+    def any_outdated(self) -> bool:
+        with self._lock:
+            return any(map(is_outdated, self._side(0) + self._side(1)))
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
@@ -162,7 +173,7 @@ class Batches:
 
     @staticmethod
     def _seal(draft: Path, manifest: Manifest) -> None:
-        (draft / _MANIFEST).write_text(json.dumps({"format": FORMAT, **vars(manifest)}))
+        (draft / _MANIFEST).write_text(json.dumps({"format": FORMAT, "features": len(NAMES), **vars(manifest)}))
         for file in draft.iterdir():
             _fsync(file)
 

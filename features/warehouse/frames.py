@@ -17,6 +17,7 @@ _TYPES: dict[str, pl.DataType] = {
     "BIGINT": pl.Int64(),
     "INTEGER": pl.Int32(),
     "DOUBLE": pl.Float64(),
+    "DOUBLE[]": pl.List(pl.Float64),
     "FLOAT": pl.Float32(),
     "BOOLEAN": pl.Boolean(),
     "BLOB": pl.Binary(),
@@ -46,7 +47,7 @@ def frames(packed: Packed, source: str) -> dict[str, pl.DataFrame]:
     if packed.events:
         tables["events"] = _events(packed.events)
     if packed.decisions:
-        tables["decisions"] = _decisions(packed.decisions, packed.states)
+        tables["decisions"] = _decisions(packed.decisions, packed.widened_states)
     if packed.rejects:
         tables["rejects"] = _rows(packed.rejects)
     if packed.changes:
@@ -55,9 +56,10 @@ def frames(packed: Packed, source: str) -> dict[str, pl.DataFrame]:
 
 
 def _events(lines: bytes) -> pl.DataFrame:
-    return pl.read_ndjson(
-        lines, schema=SCHEMAS["events"] | {"time": pl.Float64(), "received": pl.Int64()}
-    ).with_columns(
+    as_sent = {"time": pl.Float64(), "received": pl.Int64(), "default": pl.String()}
+    return pl.read_ndjson(lines, schema=SCHEMAS["events"] | as_sent).with_columns(
+        pl.col("default").alias("default_action"),
+        pl.col("credit").fill_null(pl.col("correct").cast(pl.Float64)),
         _RECEIVED,
         pl.col("study").fill_null(DEFAULT_STUDY),
         (pl.col("time") * 1e6).round().cast(pl.Int64).cast(_TIME),
@@ -65,24 +67,21 @@ def _events(lines: bytes) -> pl.DataFrame:
 
 
 def _decisions(lines: bytes, states: bytes) -> pl.DataFrame:
-    lists = {
-        "time_us": pl.Int64(),
-        "received": pl.Int64(),
-        "probabilities": pl.List(pl.Float64),
-        "q": pl.List(pl.Float64),
-    }
+    as_sent = {"time_us": pl.Int64(), "received": pl.Int64(), "own_actions": pl.Boolean()}
     stated = {name: kind for name, kind in SCHEMAS["decisions"].items() if name in Decision.__struct_fields__}
+    own = pl.col("own_actions").fill_null(False)
     per_action = [
-        pl.when(pl.col("level") == level).then(pl.col(column).list.get(at, null_on_oob=True)).alias(prefix + action)
+        pl.when(~own, level=level).then(pl.col(column).list.get(at, null_on_oob=True)).alias(prefix + action)
         for column, prefix in (("probabilities", "p_"), ("q", "q_"))
         for level, actions in ACTIONS.items()
         for at, action in enumerate(actions)
     ]
+    listed = pl.when(own).then(pl.col("probabilities", "q"))
     vectors = np.frombuffer(states, np.float32).reshape(-1, len(NAMES))
     features = pl.DataFrame(dict(zip(NAMES, np.ascontiguousarray(vectors.T), strict=True)), nan_to_null=True)
     return (
-        pl.read_ndjson(lines, schema=stated | lists)
-        .with_columns(_FROM_MICROSECONDS, _RECEIVED, *per_action)
+        pl.read_ndjson(lines, schema=stated | as_sent)
+        .with_columns(_FROM_MICROSECONDS, _RECEIVED, *per_action, listed, pl.coalesce("point", "level"))
         .hstack(features)
     )
 

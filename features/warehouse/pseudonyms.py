@@ -21,6 +21,8 @@ _MADE_FROM_THE_ID = ("id", "decision", "session")
 """Tutors often build these from the student's id."""
 _ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\]|\\.)*+)(?:"(?P<colon>\s*:)?)?', re.DOTALL)
+_QUOTED = {*TABLES["events"], "default"} - {"context", "attributes", "value"}
+"""The fields whose text a reject keeps."""
 _who = itemgetter("study", "student")
 
 
@@ -115,7 +117,7 @@ class Pseudonymiser:
             stated.setdefault(field, text := string["text"][:500].encode(errors="replace").decode())
             if field == "student" and is_personal(text):
                 return f'"{self.alias(reject["student"] or text)}"'
-            return string[0] if field in TABLES["events"] else '"[removed]"'
+            return string[0] if field in _QUOTED else '"[removed]"'
 
         def redact(text: str | None) -> str | None:
             return self._hide(student, text and _ADDRESS.sub(lambda address: self.alias(address[0]), text))

@@ -1,9 +1,10 @@
-"""The warehouse's stored tables. A change here needs a new `FORMAT` and a migration."""
+"""The warehouse's stored tables. A change here, other than a new feature, needs a new `FORMAT` and a migration."""
 
 from features.catalogue import NAMES
 from features.contract.events import ACTIONS
+from features.inputs import MASTERY, RENAMED
 
-FORMAT = 1
+FORMAT = 2
 RAW_REJECT_DAYS = 7
 ALL_ACTIONS = ACTIONS["problem"] + ACTIONS["step"]
 
@@ -37,6 +38,9 @@ TABLES: dict[str, dict[str, str]] = {
         **_all("VARCHAR", "arm stratum excluded"),
         "consent": "BOOLEAN",
         "received": "TIMESTAMPTZ",
+        **_all("VARCHAR", "unit point context attributes default_action"),
+        **_all("DOUBLE", "value credit mastery"),
+        "regrade": "BOOLEAN",
     },
     "decisions": {
         **_WHO,
@@ -51,6 +55,10 @@ TABLES: dict[str, dict[str, str]] = {
         **_all("INTEGER", "model_version shadow_version"),
         "received": "TIMESTAMPTZ",
         "latency_ms": "DOUBLE",
+        **_all("VARCHAR", "point unit context scores attributes masteries default_action"),
+        "mastery": "FLOAT",
+        # For each allowed action. Null where the p_ and q_ columns hold them all.
+        **_all("DOUBLE[]", "probabilities q"),
         **dict.fromkeys(NAMES, "FLOAT"),
     },
     # A decision table's rows. Each file adds its own FLOAT feature columns, which `imports.features` lists.
@@ -61,6 +69,7 @@ TABLES: dict[str, dict[str, str]] = {
         "allowed": "VARCHAR[]",
         "shown": "VARCHAR",
         **_all("DOUBLE", "propensity reward pretest"),
+        "point": "VARCHAR",
     },
     "rejects": {**_WHO, **_all("VARCHAR", "source reason place"), "raw": "BLOB"},
     "changes": {
@@ -79,3 +88,12 @@ TABLES: dict[str, dict[str, str]] = {
         "summary": "VARCHAR",
     },
 }
+
+_IN_VIEWS = "position decided done outcome measure chosen_by overridden own_draw imputed_reward"
+_TAKEN = {name.lower() for name in (*TABLES["decisions"], *TABLES["table_decisions"], *_IN_VIEWS.split())}
+_TAKEN -= {*NAMES, MASTERY}
+
+
+def stored_name(feature: str) -> str:
+    """A decision table's feature may not take the name of one of the views' own columns."""
+    return RENAMED + feature if feature.lower() in _TAKEN else feature

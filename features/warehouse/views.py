@@ -13,11 +13,11 @@ from typing import Literal
 from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
-from features.contract.events import ADMINISTRATIVE, WORK
-from features.contract.study import Study
-from features.stages import TRIGGERS, WORKED
+from features.contract.events import ADMINISTRATIVE, UNTIMED, WORK
+from features.contract.study import Study, Weights
+from features.stages import STAYS_OPEN_FOR, TRIGGERS, WORKED
 from features.steps import ENDS_A_STEP
-from features.timing import MAX_WORKING_GAP_S
+from features.timing import MAX_WORKING_GAP_S, SESSION_GAP_S
 from features.warehouse.batches import TURN_S
 from features.warehouse.glossary import VIEWS, meaning
 from features.warehouse.schema import ALL_ACTIONS, RAW_REJECT_DAYS
@@ -35,6 +35,9 @@ def _row(values: Iterable[str | float | bool | None]) -> str:
 
 IS_ADMINISTRATIVE = f"(type IN {_row(ADMINISTRATIVE)})"
 """The SQL condition that an event is a score or an enrolment."""
+IS_UNTIMED = f"(type IN {_row(UNTIMED)})"
+_SCRIPTS = ("events", "work", "rewards", "grades", "episodes", "records")
+"""In `sql/`. Each builds on those before it."""
 
 
 def identifier(name: str) -> str:
@@ -72,21 +75,21 @@ def script(sources: Mapping[str, str], studies: Mapping[str, Study], *, deferred
     `deferred` views are bound when they are used: binding them all takes longer than most queries.
     """
     binding = " WITH (DEFER_BINDING)" * deferred
-    template = files(__package__).joinpath("views.sql").read_text(encoding="utf-8")
+    template = "".join(files(__package__).joinpath("sql", f"{name}.sql").read_text("utf-8") for name in _SCRIPTS)
     stored = [
         f"CREATE VIEW stored.{table}{binding} AS FROM read_parquet({source}, hive_partitioning = false"
         f"{', union_by_name = true' if table == 'table_decisions' else ''});"
         for table, source in sources.items()
     ]
     defaults = {"": Study(), "demo": Study(name="demo")}  # the first stands for every study that has no file
-    rules = [
-        (name, study.is_simulated, *study.reward.model_dump(exclude={"max_scores"}).values())
-        for name, study in {**defaults, **studies}.items()
-    ]
+    rules = [_rules(name, study) for name, study in {**defaults, **studies}.items()]
+    deriving = [name for name, study in studies.items() if study.reward.weights and study.reward.weights.derives]
     full_marks = [(name, *pair) for name, study in studies.items() for pair in study.reward.max_scores.items()]
     exclusions = [(name, *pair) for name, study in studies.items() for pair in study.exclude.items()]
     views = Template(re.sub(r"CREATE VIEW \S+", rf"\g<0>{binding}", template)).substitute(
         rules=_values(rules),
+        weights=", ".join(f"{part}_weight" for part in Weights.model_fields),
+        derived=f"(FROM stored.derived WHERE study IN {_row(deriving)})" if deriving else "stored.nothing_derived",
         full_marks=_values([("", "", 1.0), *full_marks]),
         exclusions=_values([("", "", ""), *exclusions]),
         features=", ".join(NAMES),
@@ -94,6 +97,10 @@ def script(sources: Mapping[str, str], studies: Mapping[str, Study], *, deferred
         q_values=", ".join(f"q_{action}" for action in ALL_ACTIONS),
         drawn_probabilities=", ".join(f"if(own_draw, NULL, p_{action}) AS p_{action}" for action in ALL_ACTIONS),
         chance_of_action=" ".join(f"WHEN '{action}' THEN p_{action}" for action in ALL_ACTIONS),
+        value_of_action=" ".join(f"WHEN '{action}' THEN q_{action}" for action in ALL_ACTIONS),
+        untimed=IS_UNTIMED,
+        stays_open_for=STAYS_OPEN_FOR,
+        session_gap_s=SESSION_GAP_S,
         administrative=IS_ADMINISTRATIVE,
         work=_row(WORK),
         leaves_a_worked_problem=_row(name for name, trigger in TRIGGERS.items() if trigger.leaves_problem(WORKED)),
@@ -118,6 +125,13 @@ def comments(connection: DuckDBPyConnection, kind: Literal["VIEW", "TABLE"] = "V
             if (text := meaning(view, name))
         ]
     )
+
+
+def _rules(name: str, study: Study) -> tuple:
+    reward = study.reward
+    weights = [getattr(reward.weights, part, None) for part in Weights.model_fields]
+    tests = reward.outcome, reward.pretest, reward.posttest
+    return name, study.is_simulated, *tests, reward.dropped_after_days, reward.mastered_at, *weights
 
 
 def _values(rows: list[tuple]) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from features.catalogue import NAMES
 from features.contract.study import Arm, Study
+from features.inputs import RENAMED
 from registry.policy import Mode, Policy
+from registry.serving.states import reader_of
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _AT_RANDOM = Arm(policy="random")
@@ -22,7 +24,7 @@ class ServedModel:
 class Deployment:
     study: Study
     models: Mapping[str, ServedModel] = field(default_factory=dict)
-    """By the alias or pinned version that an arm names. Without its model, an arm explores at random."""
+    """By the alias or pinned version that an arm names. Without its model, an arm explores."""
 
 
 def arm_named(study: Study, name: str | None) -> Arm:
@@ -47,8 +49,18 @@ def wanted_models(study: Study) -> set[str]:
 
 def mismatch(policy: Policy, study: Study) -> str | None:
     """Why this policy cannot read this study's states, if it cannot."""
-    if foreign := [name for name in policy.features if name not in NAMES]:
-        return f"it reads {len(foreign)} features that workers do not compute, such as {foreign[0]!r}"
-    if policy.skill_slots != study.slots:
+    if policy.skill_slots != study.slots and not set(NAMES).isdisjoint(policy.features):
         return f"it was trained with skill slots {list(policy.skill_slots)}, and the study has {list(study.slots)}"
     return None
+
+
+def serving_notes(policy: Policy, study: Study) -> list[str]:
+    """What a researcher must know before it serves."""
+    if fault := mismatch(policy, study):
+        return [f"Workers cannot serve this model: {fault}. It still loads as an MLflow pyfunc."]
+    if columns := reader_of(policy).table_columns:
+        example = columns[0].removeprefix(RENAMED)
+        return [
+            f"To serve it, the tutor must send the table's {len(columns)} columns, such as {example!r}, as `context`."
+        ]
+    return []

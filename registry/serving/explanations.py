@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from features.catalogue import NAMES
+from features.contract.events import ACTIONS
 from features.contract.messages import MESSAGES
 from features.contract.study import Arm, Study
-from registry.policy import Floats, Policy
+from registry.layers import Floats
+from registry.policy import Policy
 from registry.serving.attribution import Situation, lead_and_effects
 
 
@@ -51,17 +53,25 @@ def driving_features(policy: Policy, situation: Situation, action: str) -> list[
     return [names[i] for i in np.argsort(-effects) if lead > 0 and effects[i] > LEAST_SHARE_OF_LEAD * lead]
 
 
+def tells_students(study: Study, arm: Arm, point: str) -> bool:
+    """A point's own messages go to every arm, unless the study compares arms with explanations and without."""
+    if arm.explanations != "off":
+        return True
+    listed = study.points.get(point)
+    return bool(listed and listed.messages) and all(each.explanations == "off" for each in study.arms.values())
+
+
 def explain_to_student(
-    study: Study, arm: Arm, action: str | None, features: Floats, drivers: Sequence[str] = ()
+    study: Study, arm: Arm, point: str, action: str | None, features: Floats, drivers: Sequence[str] = ()
 ) -> str | None:
     """The message for an action, or for the student's own choice, after the strongest driver's reason if it has one."""
-    if arm.explanations == "off":
-        return None
-    key = action or "choice"
-    if action == "WE" and features[COLUMN["new_level"]] == 1:
-        key = "WE_new_level"
+    listed = study.points.get(point)
+    text = listed.messages.get(action or "") if listed else None
+    if text is None and arm.explanations != "off" and (not action or action in ACTIONS.get(point, ())):
+        opens_level = action == "WE" and features[COLUMN["new_level"]] == 1
+        text = _text(study, "WE_new_level" if opens_level else action or "choice")
     reason = _reason(study, features, drivers) if arm.explanations == "personalised" else ""
-    return f"{reason} {_text(study, key)}".strip() or None
+    return f"{reason} {text or ''}".strip() or None
 
 
 def _reason(study: Study, features: Floats, drivers: Sequence[str]) -> str:

@@ -1,11 +1,12 @@
 """Answers a fold's requests: the tutor's replies, and the decisions for the ledger."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec import Struct, json
 
-from features.contract.events import ACTIONS
 from features.contract.identity import Key
+from features.contract.study import Study
 from features.fold import Request, Retry
 from features.records import Decision, Records
 from features.resends import STORED_REPLIES, store_reply, stored_reply
@@ -15,7 +16,7 @@ from registry.serving.deployment import Deployment
 _encode = json.Encoder().encode
 
 
-class Reply(Struct, gc=False):
+class Reply(Struct, gc=False, omit_defaults=True):
     """The part of a decision that the tutor gets."""
 
     id: str
@@ -30,6 +31,10 @@ class Reply(Struct, gc=False):
     arm: str | None
     model_version: int | None
     message: str | None
+    point: str | None = None
+    """Left out where it is the level's name."""
+    payload: Any = None
+    """What the study file attaches to the action."""
 
 
 def answer(
@@ -38,7 +43,7 @@ def answer(
     """Each student and their reply as JSON, the retries' last; and the records of the new decisions."""
     replies, records = [], Records()
     for request, decision in zip(requests, decide(requests, deployment_of), strict=True):
-        store_reply(request.replies, reply := _reply(decision))
+        store_reply(request.replies, reply := _reply(decision, request.study))
         replies.append((decision.student, reply))
         if request.recorded:
             records.add_decision(decision, request.window[-1])
@@ -59,8 +64,8 @@ def _repeat(retry: Retry) -> bytes | None:
     return None
 
 
-def _reply(decision: Decision) -> bytes:
-    action, probabilities = decision.action, decision.probabilities
+def _reply(decision: Decision, study: Study) -> bytes:
+    action, probabilities, point = decision.action, decision.probabilities, study.points.get(decision.point)
     reply = Reply(
         id=decision.id,
         study=decision.study,
@@ -68,10 +73,12 @@ def _reply(decision: Decision) -> bytes:
         level=decision.level,
         action=action,
         allowed=decision.allowed,
-        probability=probabilities[ACTIONS[decision.level].index(action)] if action and probabilities else None,
+        probability=probabilities[decision.actions.index(action)] if action and probabilities else None,
         critical=decision.critical,
         arm=decision.arm,
         model_version=decision.model_version,
         message=decision.message,
+        point=None if decision.point == decision.level else decision.point,
+        payload=point.payloads.get(action) if point and action else None,
     )
     return _encode(reply)

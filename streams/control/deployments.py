@@ -15,7 +15,8 @@ from msgspec import Struct, msgpack
 
 from features.contract.errors import UserError
 from features.contract.study import Study
-from registry.policy import BrokenModel, Policy
+from registry.layers import BrokenModel
+from registry.policy import Policy
 from registry.serving.deployment import CHAMPION, Deployment, ServedModel, mismatch
 from streams.kafka.clients import consumer, producer, read
 from streams.kafka.settings import KafkaSettings

@@ -11,7 +11,7 @@ from features.contract.errors import UserError
 from features.contract.study import Study
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
-from registry.policy import BrokenModel
+from registry.layers import BrokenModel
 from registry.serving.deployment import CHAMPION, wanted_models
 from registry.store import Registry, RegistryError
 from streams.control.deployments import DeploymentRecord, ModelRecord, latest_deployments, point_to

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
 
-from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, level_of, parse
+from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, parse
+from features.contract.points import level_of
 from streams.gateway.access import Grant
 
 RESEARCHERS_EVENTS = ("enrol", "forget")

@@ -17,7 +17,7 @@ from features.contract.errors import UserError
 from streams.kafka.clients import MAX_RECORD_BYTES, admin, producer, read
 from streams.kafka.settings import KafkaSettings
 
-FORMAT = 1
+FORMAT = 2
 """Of the checkpoint, ledger and deployment records."""
 LAYOUT_KEY = b"@layout"
 FORWARD_HEADER = "tutorloop-from"

@@ -20,7 +20,7 @@ from features.contract.errors import UserError
 from streams.control.deployments import Deployments
 from streams.kafka.clients import producer, read
 from streams.kafka.outbox import Outbox, Outgoing, send_all
-from streams.kafka.topics import CONTINUES, Cluster
+from streams.kafka.topics import CONTINUES, FORMAT, Cluster
 from streams.worker.partition import Partition, Position
 
 PIECE_BYTES = 4 << 20
@@ -50,6 +50,10 @@ class Checkpoints:
         await self._producer.start()
         latest = {record.key: record.value async for record in read(self._cluster.kafka, self._states)}
         position = msgpack.decode(latest.get(self._position_key, b"\x80"), type=Position)
+        if position.format > FORMAT:
+            raise UserError(
+                f"partition {self._number} was served by a newer tutorloop (format {position.format}); upgrade"
+            )
         at_home = self._number == self._states.partition
         stored = {key: state for key, state in latest.items() if at_home and not key.startswith(b"@")}
         serving = {}

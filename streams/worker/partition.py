@@ -18,7 +18,7 @@ from registry.serving.deployment import CHAMPION, Deployment, wanted_models
 from registry.serving.replies import answer, refusal
 from streams.control.deployments import pointer
 from streams.kafka.outbox import Outgoing
-from streams.kafka.topics import FORWARD_HEADER, REFUSED_HEADER, home_partition
+from streams.kafka.topics import FORMAT, FORWARD_HEADER, REFUSED_HEADER, home_partition
 
 LEDGER_EVENTS = 250
 
@@ -32,6 +32,8 @@ class Position(Struct):
     """For each study, the offset of the deployment that serves."""
     forwarded: dict[int, int] = {}
     """For each other partition, the offset of the last record that came from it."""
+    format: int = 1
+    """Of the students' checkpoints."""
 
 
 @dataclass
@@ -111,7 +113,8 @@ class Partition:
         changed, ledger, position = self._changed, self._ledger, self.position
         self._changed, self._ledger = {}, []
         students = [(state_key(key), encode_state(state)) for key, state in changed.items()]
-        return Checkpoint(Position(position.offset, {**position.deployments}, {**position.forwarded}), students, ledger)
+        now = Position(position.offset, {**position.deployments}, {**position.forwarded}, FORMAT)
+        return Checkpoint(now, students, ledger)
 
     def _serve(self, records: Sequence[ConsumerRecord], output: Output) -> None:
         """Fold and answer records between which no deployment changes."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from registry.policy import Dense, Head, LevelPolicy, Lstm, Network, Policy, Scaler
+from registry.layers import Dense, Lstm, Network, Scaler
+from registry.policy import Head, PointPolicy, Policy
 
 PROBLEM_ACTIONS, STEP_ACTIONS = ("WE", "PS", "FWE"), ("elicit", "tell")
 
@@ -19,7 +20,7 @@ def constant_policy(features, q, *, gap_threshold=0.5, skill_slots=(), mode="ful
     """The same Q-values in every state, such as q={"problem": {"WE": 1, "PS": 0}}."""
     width = len(features)
     levels = {
-        level: LevelPolicy(
+        level: PointPolicy(
             tuple(values), unit_scaler(width), Head(constant_network(list(values.values()), width), gap_threshold)
         )
         for level, values in q.items()
@@ -42,7 +43,7 @@ def random_policy(features, *, seed=0, k=1, lstm=False, hidden=(16,), skill_slot
     rng, width = np.random.default_rng(seed), len(features)
     scaler = Scaler(np.full(width, -20), np.full(width, 20), np.zeros(width), np.full(width, 0.2))
     levels = {
-        level: LevelPolicy(
+        level: PointPolicy(
             actions, scaler, Head(random_network(rng, width, len(actions), k=k, lstm=lstm, hidden=hidden), 0.3)
         )
         for level, actions in (("problem", PROBLEM_ACTIONS), ("step", STEP_ACTIONS))

@@ -5,7 +5,8 @@ import numpy as np
 from features.catalogue import NAMES
 from features.contract.messages import MESSAGES
 from features.contract.study import Arm, Study
-from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.layers import Dense, Network
+from registry.policy import Head, PointPolicy, Policy
 from registry.serving.attribution import Situation
 from registry.serving.explanations import REASONS, driving_features, explain_to_student
 from registry.teacher import Teacher
@@ -37,7 +38,7 @@ def test_a_study_translates_or_silences_messages_and_a_share_is_rounded_down():
 def test_only_features_that_favoured_the_models_own_choice_are_drivers():
     features = ("hints_in_session", "first_try_rate", "told_since_elicit", "right_since_wrong")
     network = Network([Dense(np.array([[0, -1], [0, 10], [0, 1], [0, 0]]), np.zeros(2))])
-    policy = Policy(features, (), {"problem": LevelPolicy(("WE", "PS"), unit_scaler(4), Head(network, 0))})
+    policy = Policy(features, (), {"problem": PointPolicy(("WE", "PS"), unit_scaler(4), Head(network, 0))})
     window = np.tile(np.float32([3, 0.9, 4, 80]), (3, 1))
     situation = Situation("problem", ("WE", "PS"), window, 3, np.array([True, True]), None)
     assert driving_features(policy, situation, "PS") == ["first_try_rate", "told_since_elicit"]

@@ -5,7 +5,8 @@ import pytest
 import safetensors.numpy
 
 from registry import policy as form
-from registry.policy import BrokenModel, Dense, Head, LevelPolicy, Network, Policy, RewardTest, Scaler, history
+from registry.layers import BrokenModel, Dense, Network, Scaler
+from registry.policy import Head, PointPolicy, Policy, RewardTest, history
 from tests.registry.policies import PROBLEM_ACTIONS, constant_network, constant_policy, random_policy, unit_scaler
 
 POLICY = constant_policy(["x"], {"problem": {"WE": 100, "PS": 1, "FWE": 1.25}})
@@ -19,7 +20,7 @@ def choose(policy, allowed=(1, 1, 1), *, level="problem", actions=PROBLEM_ACTION
 
 
 def with_level(**changes):
-    return replace(POLICY, levels={"problem": replace(POLICY.levels["problem"], **changes)})
+    return replace(POLICY, points={"problem": replace(POLICY.points["problem"], **changes)})
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_rows_before_the_first_decision_count_as_zeros():
         ("x",),
         (),
         {
-            "problem": LevelPolicy(
+            "problem": PointPolicy(
                 PROBLEM_ACTIONS, unit_scaler(1), Head(Network([Dense(np.eye(3), np.zeros(3))], k=3), 0)
             )
         },

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.layers import Dense, Network
+from registry.policy import Head, PointPolicy, Policy
 from tests.registry.policies import unit_scaler
 from trainer.corpus import Corpus, Decisions
 
@@ -58,38 +59,38 @@ def logged(
         pretest=rng.random(students),
         outcome=outcome,
         unfinished=np.zeros(students, bool),
-        levels={level: decisions},
+        points={level: decisions},
     )
 
 
 def changed(corpus, level="problem", **columns):
-    return replace(corpus, levels=corpus.levels | {level: replace(corpus.levels[level], **columns)})
+    return replace(corpus, points=corpus.points | {level: replace(corpus.points[level], **columns)})
 
 
 def without_propensities(corpus):
-    decisions = corpus.levels["problem"]
+    decisions = corpus.points["problem"]
     return changed(corpus, propensity=decisions.propensity * np.nan, probabilities=decisions.probabilities * np.nan)
 
 
 def two_levels(students, *, cost):
     """Only a faded example has steps. It costs `cost`, and each of its two steps pays 1 if rightly chosen, else -1."""
     problems = logged(students, 2, actions=("PS", "FWE"), pay=lambda state, action: -cost * action)
-    parent = np.repeat(np.flatnonzero(problems.levels["problem"].action), 2)
-    steps = logged(len(parent), 1, actions=("elicit", "tell"), seed=1).levels["problem"]
+    parent = np.repeat(np.flatnonzero(problems.points["problem"].action), 2)
+    steps = logged(len(parent), 1, actions=("elicit", "tell"), seed=1).points["problem"]
     steps = replace(steps, episode=parent // 2, parent=parent, reward=np.zeros(len(parent)))
     earned = np.bincount(steps.episode, np.sign(steps.state[:, 0]) * (2 * steps.action - 1), students)
-    return replace(problems, outcome=problems.outcome + earned, levels=problems.levels | {"step": steps})
+    return replace(problems, outcome=problems.outcome + earned, points=problems.points | {"step": steps})
 
 
 def linear_policy(slope=1.0, level=0.0):
     """Q(PS) - Q(WE) = slope * x0 + level."""
     network = Network([Dense(np.array([[0, slope]]), np.array([0, level]))])
-    return Policy(("x0",), (), {"problem": LevelPolicy(("WE", "PS"), unit_scaler(1), Head(network, 0.5))})
+    return Policy(("x0",), (), {"problem": PointPolicy(("WE", "PS"), unit_scaler(1), Head(network, 0.5))})
 
 
 def decision_table(students, **options):
     """Two logged decisions a student, with the one feature that matters."""
-    decisions = (corpus := logged(students, 2, **options)).levels["problem"]
+    decisions = (corpus := logged(students, 2, **options)).points["problem"]
     table = {"student": corpus.student[decisions.episode], "action": np.array(decisions.actions)[decisions.action]}
     return pl.DataFrame(
         table | {"propensity": decisions.propensity, "reward": decisions.reward, "x0": decisions.state[:, 0]}

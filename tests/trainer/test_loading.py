@@ -57,7 +57,7 @@ def test_steps_find_their_problem_and_a_missing_outcome_is_not_a_zero(warehouse)
         ],
     )
     corpus, source = load(warehouse, 'exclude = {"test*" = "test account"}')
-    problems, steps = corpus.levels["problem"], corpus.levels["step"]
+    problems, steps = corpus.points["problem"], corpus.points["step"]
 
     np.testing.assert_equal((corpus.student.tolist(), corpus.outcome), (["a", "b"], [0.5, np.nan]))
     assert (problems.episode.tolist(), problems.action.tolist(), problems.reward.tolist()) == (
@@ -69,7 +69,7 @@ def test_steps_find_their_problem_and_a_missing_outcome_is_not_a_zero(warehouse)
     assert steps.parent.tolist() == [1, -1, -1, 2]
     assert steps.state.shape == (4, 142)
     assert source.episodes == {"complete": 2, "dropped": 1, "excluded": 1}
-    assert corpus.take(np.array([False, True])).levels["step"].parent.tolist() == [-1, 0]
+    assert corpus.take(np.array([False, True])).points["step"].parent.tolist() == [-1, 0]
 
 
 def test_a_regrade_changes_the_hash_and_another_study_does_not(warehouse):
@@ -87,7 +87,7 @@ def test_train_on_joins_tables_by_their_shared_columns_and_keeps_repeated_ids_ap
     add(warehouse, ".csv", 'student,action,reward,"odd ""name"" {0}",y\na,video,0,1,5\na,quiz,2,,6\n')
     add(warehouse, ".csv", 'student,action,reward,z,"odd ""name"" {0}"\na,quiz,7,9,3\n', "fall")
     corpus, source = load(warehouse, 'train_on = ["fall", "typo"]')
-    level = corpus.levels["problem"]
+    level = corpus.points["problem"]
 
     assert (corpus.study.tolist(), corpus.outcome.tolist(), len(corpus.features)) == (["default", "fall"], [2, 7], 1)
     np.testing.assert_equal(level.state[:, 0], [1, np.nan, 3])

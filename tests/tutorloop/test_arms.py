@@ -13,7 +13,8 @@ from features.contract.messages import MESSAGES
 from features.contract.study import read_study
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
-from registry.policy import Dense, Head, LevelPolicy, Network, Policy
+from registry.layers import Dense, Network
+from registry.policy import Head, PointPolicy, Policy
 from tests.registry.policies import unit_scaler
 from tests.tutorloop.classes import rows, run_json, save_study, teach_and_store
 from tutorloop.simulation.cohort import Cohort
@@ -29,7 +30,7 @@ def keen_policy(study):
     levels = {}
     for level, actions in ACTIONS.items():
         last, threshold = np.eye(len(actions))[-1], 1.5 if level == "step" else 9
-        levels[level] = LevelPolicy(actions, unit_scaler(1), Head(Network([Dense(last[None], last / 10)]), threshold))
+        levels[level] = PointPolicy(actions, unit_scaler(1), Head(Network([Dense(last[None], last / 10)]), threshold))
     return Policy(("problem_category",), study.slots, levels)
 
 

@@ -1,18 +1,20 @@
-"""Fits how the actions of one level differ.
+"""Fits how the actions at one point differ.
 
 An R-learner (Nie and Wager): a decision's target is regressed on (action shown - its propensity) x terms of the state.
 The action was drawn at random, so whatever else moves the target is noise and not bias.
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
-from registry.policy import Floats, Indices
+from registry.layers import Floats, Indices
 from trainer.advantage.curvature import curved_directions
+from trainer.advantage.local_terms import interactions, knots
 from trainer.advantage.sampler import posterior
 from trainer.advantage.targets import OUTCOME, REWARD
-from trainer.advantage.terms import PRIOR_TERMS, Kind, Terms, candidates, hinges
+from trainer.advantage.terms import PRIOR_TERMS, Kind, Terms, hinges, usual_terms
 from trainer.corpus import Decisions
 from trainer.episodes import Array, sample_rows
 from trainer.nuisance.baseline import Covariates
@@ -22,6 +24,8 @@ FOLDS = 4
 GRAM_ROWS, CHUNK_ROWS = 8000, 512
 SWEEPS, SWEEPS_TO_CHOOSE = 300, 40
 CURVED_CONTRASTS = 4
+INTERACTING_COLUMNS = 12
+REAL_Z = 2
 RARE_VARIANCE = 0.1
 """A contrast with this share of the largest one's variance is shrunk by about half."""
 LESSER_CONTRASTS = 0.3
@@ -71,19 +75,26 @@ class Contrast:
     """How well each target's fit predicted the outcomes of held-out students, in standard errors."""
 
 
-def fit_contrast(covariates: Covariates, residuals: ActionResiduals, targets: dict[str, Array]) -> Contrast:
-    """Choose the target, find the main contrast between actions, then fit each contrast with a prior of its own."""
+def fit_contrast(
+    covariates: Covariates, residuals: ActionResiduals, targets: dict[str, Array], named: Indices, *, own_rewards: bool
+) -> Contrast:
+    """Choose the target, find the main contrast between actions, then fit each contrast with a prior of its own.
+
+    `named` are the columns of the context, scores and mastery.
+    """
     rows = np.flatnonzero(residuals.information > 0)
     rows = rows[sample_rows(len(rows), GRAM_ROWS)]
     sample, root = (
         covariates.scaled[rows],
         np.sqrt(residuals.information[rows] / residuals.information[rows].sum(), dtype="f"),
     )
-    terms = candidates(covariates, sample)
+    terms = usual_terms(covariates, sample)
+    if columns := _strongest(covariates, residuals, next(iter(targets.values())), named):
+        terms += knots(sample, columns) + interactions(sample, combinations(columns, 2), ratios=(1,))
     values = terms(sample) * root[:, None]
     gram = (values.T @ values).astype(np.float64)
     by_fold = dict(zip(targets, _scores(terms, covariates, residuals, list(targets.values())), strict=True))
-    name, held_out_z = _choose_target(gram, by_fold, terms.kind)
+    name, held_out_z = choose_target(gram, by_fold, terms.kind, own_rewards=own_rewards)
     scores, target = by_fold[name].sum(0), targets[name]
 
     shared = posterior(gram, scores, terms.kind, PRIOR_TERMS, SWEEPS)[0][:, 1:]
@@ -109,6 +120,14 @@ def fit_contrast(covariates: Covariates, residuals: ActionResiduals, targets: di
     return Contrast(terms, np.vstack(means).T @ to_actions, np.sqrt(variances @ to_actions**2), name, held_out_z)
 
 
+def _strongest(covariates: Covariates, residuals: ActionResiduals, target: Array, columns: Indices) -> list[int]:
+    """The columns along which the actions differ most, in a line or a V."""
+    columns = columns[covariates.scaler.gain[columns] > 0]
+    values, signal = covariates.scaled[:, columns], residuals.whitened.T * residuals.weight * target
+    strength = np.square(signal @ values).sum(0) + np.square(signal @ (np.abs(values) - np.abs(values).mean(0))).sum(0)
+    return sorted(columns[np.argsort(-strength)[:INTERACTING_COLUMNS]].tolist())
+
+
 def _learned_directions(
     covariates: Covariates, residuals: ActionResiduals, rotation: Array, target: Array, index: Array
 ) -> tuple[Floats, Array]:
@@ -119,7 +138,7 @@ def _learned_directions(
     factors, directions, discounts = covariates.scaled @ covariates.factors, [index], [np.ones((len(rotation), 1))]
     scores = residuals.whitened @ rotation.T * (residuals.weight * target / _noise(residuals, target))[:, None]
     for contrast, score in enumerate(scores.T[:CURVED_CONTRASTS]):
-        found, confirmed = curved_directions(factors, score, covariates.episode % FOLDS)
+        found, confirmed = curved_directions(factors, score, covariates.student % FOLDS)
         directions.append(covariates.factors @ found)
         discounts.append(np.where(np.arange(len(rotation))[:, None] == contrast, confirmed, 1))
     return np.hstack(directions, dtype=np.float32), np.hstack(discounts)
@@ -134,15 +153,20 @@ def _scores(terms: Terms, covariates: Covariates, residuals: ActionResiduals, ta
     scaled = np.column_stack([residuals.weight * target / _noise(residuals, target) for target in targets])
     scores = np.zeros((len(targets), FOLDS, residuals.whitened.shape[1], len(terms.kind)))
     for fold in range(FOLDS):
-        rows = np.flatnonzero((covariates.episode % FOLDS == fold) & (residuals.information > 0))
+        rows = np.flatnonzero((covariates.student % FOLDS == fold) & (residuals.information > 0))
         for at in np.array_split(rows, len(rows) // CHUNK_ROWS + 1):
             products = np.einsum("nt,nc->tcn", scaled[at], residuals.whitened[at]).astype(np.float32)
             scores[:, fold] += products @ terms(covariates.scaled[at])
     return scores
 
 
-def _choose_target(gram: Array, by_fold: dict[str, Array], kind: Indices) -> tuple[str, dict[str, float]]:
-    """The lowest-variance target whose fit predicts held-out outcomes within one standard error of the best."""
+def choose_target(
+    gram: Array, by_fold: dict[str, Array], kind: Indices, *, own_rewards: bool
+) -> tuple[str, dict[str, float]]:
+    """The lowest-variance target whose fit predicts held-out outcomes within one standard error of the best.
+
+    Where the outcome is the decisions' own rewards, those are the target unless later ones clearly tell more.
+    """
 
     def held_out_z(fits: Array, scores: Array) -> float:
         return float(np.sum(fits * scores) / (np.sqrt(np.sum(fits @ gram * fits) / FOLDS) or 1))
@@ -151,6 +175,6 @@ def _choose_target(gram: Array, by_fold: dict[str, Array], kind: Indices) -> tup
     for name, scores in by_fold.items():
         others = (scores.sum(0) - scores) / rest
         fits = np.array([posterior(gram, other, kind, PRIOR_TERMS, SWEEPS_TO_CHOOSE)[0] for other in others])
-        if name != REWARD or held_out_z(fits, scores) > 2:
+        if name != REWARD or own_rewards or held_out_z(fits, scores) > REAL_Z:
             z[name] = held_out_z(fits, by_fold[OUTCOME])
-    return next(name for name in z if z[name] >= max(z.values()) - 1), z
+    return next(name for name in z if z[name] >= max(z.values()) - (REAL_Z if own_rewards else 1)), z

@@ -5,7 +5,7 @@ A U shape or a product of two causes leaves no linear trace, and need not lie al
 
 import numpy as np
 
-from registry.policy import Floats, Indices
+from registry.layers import Floats, Indices
 from trainer.episodes import Array
 
 CLIP_SD = 2.5

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from registry.policy import Indices
+from registry.layers import Indices
 from trainer.episodes import Array
 
 VARIANCES = np.array([0, 0.5, 2.5, 10, 40])

@@ -4,12 +4,14 @@ import numpy as np
 
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
-from trainer.nuisance.baseline import Covariates, return_to_go
+from trainer.nuisance.baseline import Covariates, own_reward, return_to_go
 from trainer.nuisance.ridge import held_out_ridge
 
 OUTCOME, PROGRESS, REWARD = "outcome", "outcome and progress", "next reward"
 DROPOUT_PENALTY_SD = 1.0
 OUTLIER_SD = 2.5
+OWN_OUTLIER_SD = 6
+"""Wider, since a reward is often a rare 1 among 0s."""
 LEAST_RESIDUAL_SCALE = 0.3
 """As a share of the mean, so that no row's weight is unbounded."""
 
@@ -22,6 +24,8 @@ def regression_targets(corpus: Corpus, decisions: Decisions, covariates: Covaria
     """
     to_go, last = return_to_go(corpus, decisions), last_row(decisions.episode)
     residual, left = to_go - covariates.baseline(to_go), np.isnan(to_go)
+    if decisions.reward_missing is not None:
+        return _from_own_rewards(decisions, covariates, residual), np.where(decisions.reward_missing, 0.0, 1.0)
     weight = 1 / _residual_scale(covariates, residual)
     # Scoring leavers below their peers keeps a policy from lifting the mean by driving weak students away.
     leaving = DROPOUT_PENALTY_SD * np.nanstd(residual) * (left.mean() - left)
@@ -32,9 +36,19 @@ def regression_targets(corpus: Corpus, decisions: Decisions, covariates: Covaria
     return {name: _winsorised(target, weight) for name, target in added.items()}, weight
 
 
+def _from_own_rewards(decisions: Decisions, covariates: Covariates, to_go_residual: Array) -> dict[str, Array]:
+    reward = own_reward(decisions)
+    targets = {
+        REWARD: reward - covariates.baseline(reward),
+        OUTCOME: np.where(np.isnan(reward), np.nan, to_go_residual),
+    }
+    limits = {name: OWN_OUTLIER_SD * np.nanstd(target) for name, target in targets.items()}
+    return {name: np.nan_to_num(target).clip(-limits[name], limits[name]) for name, target in targets.items()}
+
+
 def _residual_scale(covariates: Covariates, residual: Array) -> Array:
     """The expected absolute residual at each row."""
-    scale = held_out_ridge(covariates.initial, np.abs(residual), covariates.episode)[0]
+    scale = held_out_ridge(covariates.initial, np.abs(residual), covariates.student)[0]
     return np.maximum(scale, LEAST_RESIDUAL_SCALE * scale.mean() or 1)
 
 

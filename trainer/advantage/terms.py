@@ -1,11 +1,11 @@
-"""The candidate terms of an action's advantage. Each is a ramp or a line, so that the result is a ReLU network."""
+"""The possible terms of an action's advantage. Each is a ramp or a line, so that the result is a ReLU network."""
 
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
-from registry.policy import Dense, Floats, Indices, Network
+from registry.layers import Dense, Floats, Indices, Network
 from trainer.episodes import Array
 from trainer.nuisance.baseline import Covariates
 
@@ -70,7 +70,7 @@ class Terms:
         return Network([Dense(hidden, shift, "relu"), Dense(output, self.intercept @ coefficients + intercept)])
 
 
-def candidates(covariates: Covariates, sample: Floats) -> Terms:
+def usual_terms(covariates: Covariates, sample: Floats) -> Terms:
     """Lines, hinges and tails in each factor and feature, and hinges across each pair of factors."""
     factors, features = (
         covariates.factors,
@@ -81,9 +81,9 @@ def candidates(covariates: Covariates, sample: Floats) -> Terms:
     constant = Terms(np.array([Kind.CONSTANT]), none, none[0], none[0], none[0], none[0] + 1)
     return (
         constant
-        + _lines(Kind.FACTOR, factors)
-        + _lines(Kind.COMPETENCE, covariates.competence[:, None])
-        + _lines(Kind.FEATURE, features)
+        + lines(Kind.FACTOR, factors)
+        + lines(Kind.COMPETENCE, covariates.competence[:, None])
+        + lines(Kind.FEATURE, features)
         + hinges(Kind.FACTOR_HINGE, factors, sample)
         + _tails(Kind.FACTOR_TAIL, factors, sample)
         + _tails(Kind.FEATURE_TAIL, tails, sample)
@@ -91,12 +91,12 @@ def candidates(covariates: Covariates, sample: Floats) -> Terms:
     )
 
 
-def hinges(kind: Kind, direction: Floats, sample: Floats) -> Terms:
-    """A V about the mean, less the line that best fits it."""
+def hinges(kind: Kind, direction: Floats, sample: Floats, shift: Floats | float = 0) -> Terms:
+    """A V about -shift, less the line that best fits it."""
     x = sample @ direction
-    ramp = np.maximum(x, 0)
+    ramp = np.maximum(x + shift, 0)
     slope = np.einsum("ij,ij->j", ramp, x) / (np.einsum("ij,ij->j", x, x) + 1e-9)
-    return _standardised(kind, direction, 0, -slope, ramp - slope * x)
+    return _standardised(kind, direction, shift, -slope, ramp - slope * x)
 
 
 def _tails(kind: Kind, direction: Floats, sample: Floats) -> Terms:
@@ -105,12 +105,12 @@ def _tails(kind: Kind, direction: Floats, sample: Floats) -> Terms:
     return _standardised(kind, direction, -1, np.zeros_like(direction[0]), np.maximum(sample @ direction - 1, 0))
 
 
-def _lines(kind: Kind, direction: Floats) -> Terms:
+def lines(kind: Kind, direction: Floats) -> Terms:
     zero = np.zeros_like(direction[0])
     return Terms(np.full(len(zero), kind), direction, zero, zero, zero + 1, zero)
 
 
-def _standardised(kind: Kind, direction: Floats, shift: float, slope: Floats, values: Floats) -> Terms:
+def _standardised(kind: Kind, direction: Floats, shift: Floats | float, slope: Floats, values: Floats) -> Terms:
     inverse_sd = 1 / np.maximum(values.std(0), 0.05)
     return Terms(
         np.full(len(inverse_sd), kind),

@@ -1,13 +1,13 @@
 """Gathers all the evidence for one policy from a corpus."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from registry.policy import Mask
+from registry.layers import Mask
 from trainer.corpus import Corpus
 from trainer.episodes import Array
 from trainer.evidence import estimators
@@ -17,7 +17,9 @@ from trainer.evidence.log import Log, Target
 from trainer.evidence.record import Attrition, Estimate, Evidence
 from trainer.evidence.verdict import MIN_STUDENTS, boundary, decide, students_to_settle
 
-LOGGING = "the logging policy"
+LOGGING, DEFAULT = "the logging policy", "the tutor's default"
+LATER_HARM_Z, LATER_HELP_Z = 2.0, 3.5
+"""When an effect on later rewards counts. A help needs more, as it is a second chance to be called better."""
 RESAMPLES = 400
 INTERVAL_FROM = 50
 """Effective students. With fewer, a bootstrap has not seen the weights' tail, and its interval misleads."""
@@ -36,34 +38,48 @@ def assess(
     *,
     exploration: float,
     champion: Champion | None = None,
-    looks: Sequence[int] = (),
+    looks: Mapping[str, Sequence[int]] | None = None,
     doubts: Sequence[str] = (),
 ) -> Evidence:
-    """Without a holdout, the policy is the uniformly random one. `looks` are the class sizes evaluated before."""
+    """Without a holdout, the policy is the uniformly random one.
+
+    `looks` are the numbers of episodes evaluated before, by what they were compared with.
+    """
     log, nobody = Log.of(corpus), np.zeros(len(corpus), bool)
     target = log.target(holdout, exploration)
     students, notes, estimated = _admissible(log, holdout.students if holdout else ~nobody)
     by_refit = holdout.by_refit if holdout else nobody
     over_logging = Difference(log, target.ratio, np.ones_like(target.ratio), target.advantage, students, by_refit)
+    default_ratio, against = log.default_ratio(), LOGGING
     main = over_logging
     if champion:
         main = replace(main, rival=log.target(champion.holdout, exploration).ratio).among(champion.holdout.students)
-    if used := over_logging.finished.sum() - main.finished.sum():
-        notes.append(f"{used:,} students helped to fit the champion, and do not count in the comparison with it.")
-    looks = [*looks, int(main.finished.sum())]
-    critical_z, headline, gain = boundary(looks), main.estimate(), over_logging.estimate()
+        against = champion.name
+    elif default_ratio is not None:
+        main, against = replace(main, rival=default_ratio), DEFAULT
+    if log.own_rewards:
+        log, note = _credited(main)
+        main, over_logging, notes = replace(main, log=log), replace(over_logging, log=log), [*notes, *note]
+    if used := corpus.count_students(over_logging.finished & ~main.finished):
+        whose = "students" if corpus.unit is None else "students' earlier units"
+        notes.append(f"{used:,} {whose} helped to fit the champion, and do not count in the comparison with it.")
+    sizes = [*(looks or {}).get(against, ()), int(main.finished.sum())]
+    critical_z, headline, gain = boundary(sizes), main.estimate(), over_logging.estimate()
+    over_default = None if default_ratio is None else replace(over_logging, rival=default_ratio).estimate()
     verdict, reasons = decide(main, headline, critical_z, [*doubts, *estimated])
+    if verdict == "better" and over_default and (over_default.gain or 0) <= 0:
+        verdict, reasons = "insufficient_evidence", ["It beats the champion, but not the tutor's default."]
     outcomes = corpus.outcome[over_logging.finished]
     if gain.gain is not None:
         gain = gain.model_copy(update={"value": gain.gain + float(outcomes.mean())})
-    basis = (main, critical_z) if main.finished.sum() >= MIN_STUDENTS else (over_logging, boundary([len(corpus)]))
+    basis = (main, critical_z) if main.sample_size >= MIN_STUDENTS else (over_logging, boundary([len(corpus)]))
     return Evidence(
         verdict=verdict,
-        against=champion.name if champion else LOGGING,
+        against=against,
         reasons=reasons,
         students_to_settle=students_to_settle(*basis) if verdict == "insufficient_evidence" else None,
-        judged_by_version=(over_logging.finished & ~by_refit).sum(),
-        judged_by_refits=(over_logging.finished & by_refit).sum(),
+        judged_by_version=corpus.count_students(over_logging.finished & ~by_refit),
+        judged_by_refits=corpus.count_students(over_logging.finished & by_refit),
         exploration=exploration if holdout else 1,
         propensities="estimated" if estimated else "logged",
         outcome_sd=outcomes.std(ddof=1) if len(outcomes) > 1 else None,
@@ -72,9 +88,22 @@ def assess(
         estimators={"summed_advantage": gain, **_classical(over_logging, target)},
         by_pretest=_by_pretest(main),
         attrition=_attrition(main),
-        looks=len(set(looks) - {0}),
+        looks=len(set(sizes) - {0}),
         notes=notes + _unweighted(log),
+        over_default=over_default,
+        episodes=None if corpus.unit is None else sizes[-1],
     )
+
+
+def _credited(difference: Difference) -> tuple[Log, list[str]]:
+    """The log to go on with, and a note: a decision gets its own reward, unless it is seen to move later ones too."""
+    if difference.sample_size < 2:
+        return difference.log, []
+    later, error = difference.mean(difference.log.rows.later, difference.finished)
+    effect = f"{later:+.3f} ({later - 1.96 * error:+.3f} to {later + 1.96 * error:+.3f})"
+    if -LATER_HARM_Z * error <= later <= LATER_HELP_Z * error:
+        return difference.log, [f"The gain is in each decision's own reward. It leaves out later ones: {effect}."]
+    return difference.log.with_later_rewards(), [f"The gain includes the decisions' effect on later rewards: {effect}."]
 
 
 def _admissible(log: Log, evaluated: Mask) -> tuple[Mask, list[str], list[str]]:
@@ -82,13 +111,14 @@ def _admissible(log: Log, evaluated: Mask) -> tuple[Mask, list[str], list[str]]:
     students, guessed = evaluated & log.random, evaluated & log.estimated
     notes = (
         [f"{fixed:,} students met no random choice, and are left out."]
-        if (fixed := (evaluated & ~students).sum())
+        if (fixed := log.corpus.count_students(evaluated) - log.corpus.count_students(students))
         else []
     )
     if not guessed.any():
         return students, notes, []
-    if np.isfinite(log.corpus.outcome[students & ~guessed]).sum() >= MIN_STUDENTS:
-        return students & ~guessed, [*notes, f"{guessed.sum():,} students have no propensities, and are left out."], []
+    if log.corpus.count_students(np.isfinite(log.corpus.outcome) & students & ~guessed) >= MIN_STUDENTS:
+        note = f"{log.corpus.count_students(guessed):,} students have no propensities, and are left out."
+        return students & ~guessed, [*notes, note], []
     doubt = (
         "The log has no propensities, so they were estimated from the state and the problem. The estimates assume"
         " that nothing else swayed the tutor's choice; only a class with logged random choices can settle it."
@@ -97,7 +127,7 @@ def _admissible(log: Log, evaluated: Mask) -> tuple[Mask, list[str], list[str]]:
 
 
 def _unweighted(log: Log) -> list[str]:
-    overridden = sum(int(decisions.overridden.sum()) for decisions in log.corpus.levels.values())
+    overridden = sum(int(decisions.overridden.sum()) for decisions in log.corpus.points.values())
     note = (
         f"The tutor overrode {overridden:,} decisions. The estimates are of what a policy asks for, overrides and all."
     )
@@ -105,25 +135,26 @@ def _unweighted(log: Log) -> list[str]:
 
 
 def _classical(difference: Difference, target: Target) -> dict[str, Estimate]:
-    rows, students = difference.log.rows, int(difference.finished.sum())
+    rows, students = difference.log.rows, difference.sample_size
     if not students:
         return {}
     at = difference.finished[rows.episode]
     log = estimators.Trajectories(
         np.unique(rows.episode[at], return_inverse=True)[1], target.ratio[at], rows.reward[at]
     )
-    taken = rows.action[at, None] == np.arange(target.probabilities.shape[1])
-    probabilities = np.where(np.isfinite(rows.propensity[at, None]), target.probabilities[at], taken)
-    q, value = estimators.fitted_q(log, rows.summary[at], taken, probabilities)
-    counts = np.ones((1, students))
+    taken = target.taken[at]
+    expected = np.where(np.isfinite(rows.propensity[at, None]), target.expected[at], taken)
+    q, value = estimators.fitted_q(log, rows.summary[at], taken, expected)
+    student = np.unique(difference.log.corpus.student_number[difference.finished], return_inverse=True)[1]
+    counts = np.ones((1, len(student)))
     if log.effective_students >= INTERVAL_FROM and log.weight[log.last].mean() > 0.8:
         draws = np.random.default_rng(0).multinomial(students, np.full(students, 1 / students), RESAMPLES)
-        counts = np.vstack([counts, draws])
+        counts = np.vstack([counts, draws[:, student]])
     widening = np.sqrt(1 + REFIT_VARIANCE * difference.by_refit[difference.finished].mean())
 
     def estimate(estimator: Callable[[estimators.Trajectories, Array], Array], *, weighted: bool = True) -> Estimate:
         values = estimator(log, counts)
-        gains = values - counts @ log.returns / students
+        gains = values - counts @ log.returns / counts.sum(1)
         low = high = None
         if weighted and len(gains) > 1:
             low, high = gains[0] + widening * (np.quantile(gains[1:], (0.025, 0.975)) - gains[0])

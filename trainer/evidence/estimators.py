@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from registry.policy import Floats, Indices
+from registry.layers import Floats, Indices
 from trainer.episodes import Array, last_row, position, sum_before
 
 VALUE_PENALTY, ADVANTAGE_PENALTY = 10.0, 100.0
@@ -79,10 +79,10 @@ def fitted_value(log: Trajectories, counts: Array, *, value: Array) -> Array:
     return counts @ value[position(log.episode) == 0] / counts.sum(1)
 
 
-def fitted_q(log: Trajectories, summary: Floats, taken: Array, probabilities: Array) -> tuple[Array, Array]:
+def fitted_q(log: Trajectories, summary: Floats, taken: Array, expected: Array) -> tuple[Array, Array]:
     """FQE, back from the last position, with Q linear in `summary`: the logged action's Q, and the target's value.
 
-    `taken` (one-hot) and `probabilities` are [decision, action].
+    `taken` [decision, column] encodes the logged action, and `expected` is its mean under the target policy.
     """
     step, q, value = position(log.episode), np.zeros(len(taken)), np.zeros(len(taken) + 1)
     following = np.arange(1, len(taken) + 1)
@@ -94,7 +94,7 @@ def fitted_q(log: Trajectories, summary: Floats, taken: Array, probabilities: Ar
         state = np.column_stack([np.ones(len(rows)), summary[rows]])
         logged, target = (
             np.hstack([state, np.einsum("na,nf->naf", actions[rows], state).reshape(len(rows), -1)])
-            for actions in (taken, probabilities)
+            for actions in (taken, expected)
         )
         backup = log.reward[rows] + value[following[rows]]
         weights = np.linalg.solve(logged.T @ logged + penalty, logged.T @ backup)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
-from registry.policy import Mask
+from registry.layers import Mask
 from trainer.episodes import Array, sum_before
 from trainer.evidence.log import Log
 from trainer.evidence.record import Estimate
@@ -21,7 +21,8 @@ REFIT_VARIANCE = 2 / np.pi
 """What cross-fitting adds: folds evaluate each other's models, so their errors correlate. For a greedy choice on a
 linear fit to pure noise, Stein's lemma puts the folds' covariance at this share of their variance."""
 LOSS_MEAN, LOSS_SD = 0.15, 0.25
-"""The prior for the share of a first-order gain that is lost, unless the model itself foresees a greater loss."""
+"""The prior for the share of a first-order gain that is lost, unless the model itself foresees a greater loss.
+For decisions' own rewards its mean is 0: they have no ceiling in common, and an effect on later ones is tested."""
 LEAVERS_SD = 2.0
 """Students without an outcome may have done this much worse than those like them, in residual standard deviations."""
 QUANTILES = (np.arange(400) + 0.5) / 400
@@ -54,14 +55,28 @@ class Difference:
         return self.students & np.isfinite(self.log.corpus.outcome)
 
     @cached_property
+    def sample_size(self) -> int:
+        """The students who have an outcome."""
+        return self.log.corpus.count_students(self.finished)
+
+    @cached_property
     def effective_students(self) -> float:
         """As many students, taught by the policy itself, would measure its mean outcome as well."""
-        squares = self._per_student(np.square(self._weights[0]))[self.finished]
-        return len(squares) / (1 + float(squares.mean())) if len(squares) else 0.0
+        if not self.sample_size:
+            return 0.0
+        squares = np.square(self._weights[0])
+        # A test outcome carries the noise of all of an episode's ratios, and a decision's own reward that of one.
+        spread = (
+            squares[self.finished[self.log.rows.episode]]
+            if self.log.own_rewards
+            else self._per_episode(squares)[self.finished]
+        )
+        return min(int(self.finished.sum()) / (1 + float(spread.mean())), self.sample_size)
 
     @cached_property
     def residual_sd(self) -> float:
-        return float(self.log.rows.residual[self.finished[self.log.rows.episode]].std())
+        rows = self.log.rows
+        return float(rows.residual[self.finished[rows.episode] & ~rows.reward_missing].std())
 
     @cached_property
     def first_order(self) -> tuple[float, float]:
@@ -76,9 +91,14 @@ class Difference:
 
     @cached_property
     def plausible(self) -> list[float]:
-        """The first-order gain if leavers did as well as those like them, and if they did much worse."""
-        hidden = LEAVERS_SD * self.residual_sd * self.leaving[0] * self.students.sum() / self.finished.sum()
-        return [self.first_order[0], self.first_order[0] - hidden]
+        """The first-order gain if missing outcomes and rewards are like the others, and if they are much worse."""
+        more_missing, missing = (
+            self.leaving[0] * self.students.sum() / self.finished.sum(),
+            self.log.rows.reward_missing,
+        )
+        if missing.any():
+            more_missing += self.mean(missing - missing[self.finished[self.log.rows.episode]].mean(), self.finished)[0]
+        return [self.first_order[0], self.first_order[0] - LEAVERS_SD * self.residual_sd * more_missing]
 
     @cached_property
     def carry_over(self) -> tuple[float, float]:
@@ -91,7 +111,7 @@ class Difference:
         changed = (self._weights[0] != 0) & self.finished[rows.episode]
         later = 1 - len(np.unique(rows.episode[changed])) / changed.sum() if changed.any() else 0
         foreseen, shift = (self.mean(self.advantage, self.finished, order) for order in (1, 2))
-        kept, variance = 1 - later * LOSS_MEAN, (later * LOSS_SD) ** 2
+        kept, variance = 1 - later * LOSS_MEAN * (not self.log.own_rewards), (later * LOSS_SD) ** 2
         if abs(foreseen[0]) > 2 * foreseen[1]:
             trust = 1 / (1 + (shift[1] / foreseen[0] / LOSS_SD) ** 2)
             kept = min(kept, 1 + trust * shift[0] / foreseen[0])
@@ -102,29 +122,35 @@ class Difference:
     @cached_property
     def noise(self) -> Array:
         """Quantiles of the first-order estimate's error: Student's t, wider where a few students dominate."""
-        terms = self._per_student(self._weights[0] * self.log.rows.residual)[self.finished]
-        squares = np.square(terms - terms.mean())
+        terms = self._deviations(self._per_episode(self._weights[0] * self.log.rows.residual), self.finished)
+        squares = np.square(terms)
         freedom = 2 * squares.sum() ** 2 / (np.square(squares).sum() or 1)
         return self.first_order[1] * stats.t.ppf(QUANTILES, np.clip(freedom, 1, len(terms) - 1))
 
     def estimate(self) -> Estimate:
-        if self.finished.sum() < 2:
-            return Estimate(students=self.finished.sum())
+        if self.sample_size < 2:
+            return Estimate(students=self.sample_size)
         kept = self.carry_over[0] + self.carry_over[1] * stats.norm.ppf(QUANTILES)
         ends = [np.quantile(np.outer(gain + self.noise, kept), (0.025, 0.975)) for gain in self.plausible]
         return Estimate(
             gain=self.first_order[0] * self.carry_over[0],
             low=np.min(ends),
             high=np.max(ends),
-            students=self.finished.sum(),
+            students=self.sample_size,
             effective_students=self.effective_students,
         )
 
     def mean(self, signal: Array, students: Mask, order: int = 1) -> tuple[float, float]:
-        """The policies' difference in `signal` [decision], summed per student, and its standard error."""
-        terms = self._per_student(self._weights[order - 1] * signal)[students]
-        shared = REFIT_VARIANCE * self.by_refit[students].mean()
-        return float(terms.mean()), float(np.sqrt(terms.var(ddof=1) * (1 + shared) / len(terms)))
+        """The policies' difference in `signal` [decision] per episode, and its standard error, clustered by student."""
+        terms = self._per_episode(self._weights[order - 1] * signal)
+        deviations, shared = self._deviations(terms, students), REFIT_VARIANCE * self.by_refit[students].mean()
+        variance = np.square(deviations).sum() * len(deviations) / max(len(deviations) - 1, 1) * (1 + shared)
+        return float(terms[students].mean()), float(np.sqrt(variance) / students.sum())
+
+    def _deviations(self, terms: Array, episodes: Mask) -> Array:
+        """[student] the sum of their episodes' deviations from the mean."""
+        student = np.unique(self.log.corpus.student_number[episodes], return_inverse=True)[1]
+        return np.bincount(student, terms[episodes] - terms[episodes].mean()).astype(float)
 
     @cached_property
     def _weights(self) -> Array:
@@ -136,5 +162,5 @@ class Difference:
         earlier = sum_before(ratio - 1, self.log.rows.episode) - (parent - 1)
         return parent * (ratio - 1) * np.array([np.ones(len(ratio)), earlier])
 
-    def _per_student(self, values: Array) -> Array:
+    def _per_episode(self, values: Array) -> Array:
         return np.bincount(self.log.rows.episode, values, len(self.students)).astype(float)

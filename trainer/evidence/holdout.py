@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from registry.policy import Mask, Policy
+from registry.layers import Mask
+from registry.policy import Policy
 
 
 @dataclass(frozen=True)

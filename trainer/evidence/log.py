@@ -1,35 +1,46 @@
-"""The decisions of both levels as one trajectory per student, ready for weighting."""
+"""The decisions at all points as one trajectory per episode, ready for weighting."""
 
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from features.contract.events import Level
-from registry.policy import Floats, Indices, Mask
+from registry.layers import Floats, Indices, Mask
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
 from trainer.evidence.holdout import Holdout
-from trainer.nuisance.baseline import Covariates, return_to_go, standardised
+from trainer.evidence.replay import replay
+from trainer.nuisance.baseline import Covariates, own_reward, return_to_go, standardised
 from trainer.nuisance.propensities import CERTAIN, logging_probabilities
+from trainer.scaling import fit_scaler
 
 SUMMARY_FACTORS = 8
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Each array is [decision]. Actions are numbered across the levels."""
+    """Each array is [decision]."""
 
     episode: Indices
-    action: Indices
-    """What was drawn, even if the tutor then showed something else: only the draw is random. Else what was shown."""
     propensity: Array
-    """Of that draw; NaN where it is unknown, or there was no alternative."""
+    """Of what was drawn, even if the tutor then showed something else: only the draw is random.
+
+    NaN where it is unknown, or there was no alternative.
+    """
     estimated_propensity: Array
     reward: Array
     baseline: Array
     """The cross-fitted prediction of the rewards from here on."""
     residual: Array
-    """Those rewards less that prediction; 0 for a student without an outcome."""
+    """Those rewards less that prediction; 0 for a student without an outcome.
+
+    Where the outcome is only the decisions' own rewards, it is that of the decision's own, or 0 if that is missing.
+    """
+    later: Array
+    """There, the residual of the rewards that came after its own. Else 0."""
+    reward_missing: Mask
+    is_default: Array
+    """1 if the action is the tutor's own choice, and 0 if not; NaN where it named none."""
     summary: Floats
     """[decision, column] the pretest and the state's main factors."""
     parent: Indices
@@ -39,8 +50,10 @@ class Rows:
 class Target:
     """A policy to be valued, at each logged decision."""
 
-    probabilities: Array
-    """[decision, action]"""
+    taken: Array
+    """[decision, column] the logged action: one-hot, or a candidate's first attributes."""
+    expected: Array
+    """The mean of that under the policy."""
     ratio: Array
     """The importance ratio; 1 where there was no random choice."""
     advantage: Array
@@ -52,11 +65,13 @@ class Log:
     corpus: Corpus
     rows: Rows
     order: Indices
-    """Puts rows that are listed level by level into the order in which they happened."""
+    """Puts rows that are listed point by point into the order in which they happened."""
     estimated: Mask
     """[episode] had choices, and none with a logged propensity."""
     random: Mask
     """[episode] had a decision that could have gone another way."""
+    own_rewards: bool
+    """Each decision is credited with its own reward alone."""
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Log":
@@ -68,54 +83,82 @@ class Log:
         estimated = had_choice(rows.estimated_propensity) & ~had_choice(rows.propensity)
         propensity = np.where(estimated[rows.episode], rows.estimated_propensity, rows.propensity)
         rows = replace(rows, propensity=np.where(propensity < CERTAIN, propensity, np.nan))
-        return cls(corpus, rows, order, estimated, had_choice(propensity))
+        own_rewards = all(decisions.reward_missing is not None for decisions in corpus.points.values())
+        return cls(corpus, rows, order, estimated, had_choice(propensity), own_rewards)
+
+    def with_later_rewards(self) -> "Log":
+        return replace(self, rows=replace(self.rows, residual=self.rows.residual + self.rows.later), own_rewards=False)
+
+    def default_ratio(self) -> Array | None:
+        """The importance ratios of the tutor's own rule, if it stated one at any random choice."""
+        ratio = self.rows.is_default / self.rows.propensity
+        return None if np.isnan(ratio).all() else np.nan_to_num(ratio, nan=1)
 
     def target(self, holdout: Holdout | None, exploration: float) -> Target:
         """How the holdout's models would be served. Without a holdout, every allowed action is as likely."""
-        levels, advantages = zip(
-            *(_replay(self.corpus, level, holdout, exploration) for level in sorted(self.corpus.levels)), strict=True
-        )
-        edges = np.cumsum([0, *(part.shape[1] for part in levels)])
-        padded = [np.pad(part, ((0, 0), (edges[i], edges[-1] - edges[i + 1]))) for i, part in enumerate(levels)]
-        probabilities = np.vstack(padded)[self.order]
-        ratio = np.nan_to_num(
-            probabilities[np.arange(len(probabilities)), self.rows.action] / self.rows.propensity, nan=1
-        )
-        return Target(probabilities, ratio, np.concatenate(advantages)[self.order])
+        chances, advantages, taken, expected = [], [], [], []
+        for point, decisions in sorted(self.corpus.points.items()):
+            (probabilities, q), action = replay(self.corpus, point, holdout, exploration), _draws(decisions)[0]
+            row, known = np.arange(len(action)), decisions.allowed & np.isfinite(q)
+            chances.append(probabilities[row, action])
+            advantages.append(np.nan_to_num(q[row, action] - np.where(known, q, 0).sum(1) / known.sum(1).clip(1)))
+            taken.append(_encoded(decisions, 1.0 * (action[:, None] == np.arange(q.shape[1]))))
+            expected.append(_encoded(decisions, probabilities))
+        ratio = np.nan_to_num(np.concatenate(chances)[self.order] / self.rows.propensity, nan=1)
+        encodings = (block_diag(*parts)[self.order] for parts in (taken, expected))
+        return Target(next(encodings), next(encodings), ratio, np.concatenate(advantages)[self.order])
+
+
+def _encoded(decisions: Decisions, shares: Array) -> Array:
+    """The mean encoding of the actions, under `shares` [decision, action]."""
+    if not decisions.candidates:
+        return shares
+    values = decisions.candidates.values[:, :, :SUMMARY_FACTORS]
+    scaled = fit_scaler(values[decisions.allowed])(values) if values.size else values
+    return np.einsum("na,naf->nf", shares, scaled)
 
 
 def _merged(corpus: Corpus) -> tuple[Rows, Indices]:
-    """Each step follows its problem. What the earlier rewards leave of the outcome comes at the very end."""
-    top, *below = (_level_rows(corpus, level) for level in sorted(corpus.levels))
-    shift = len(corpus.levels[min(corpus.levels)].actions)
-    parts = [top, *(replace(steps, action=np.where(steps.action < 0, -1, steps.action + shift)) for steps in below)]
+    """The rows in the order in which they happened. What the earlier rewards leave of the outcome comes last."""
+    parts: list[Rows] = []
+    place, problems_start = [], sum(len(own) for point, own in corpus.points.items() if point < "problem")
+    for point, decisions in sorted(corpus.points.items()):
+        part = _point_rows(corpus, point)
+        implied = np.maximum.accumulate(part.parent) if parts else np.arange(len(decisions))
+        place.append(implied if decisions.order is None else decisions.order)
+        parts.append(replace(part, parent=np.where(part.parent < 0, -1, part.parent + problems_start)))
     listed = {field.name: np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)}
-    problem = np.concatenate([np.arange(len(top.episode)), *(np.maximum.accumulate(steps.parent) for steps in below)])
-    order = np.lexsort((problem, listed["episode"]))
+    order = np.lexsort((np.concatenate(place), listed["episode"]))
     rows = Rows(**{name: column[order] for name, column in listed.items()})
     rest = np.nan_to_num(corpus.outcome - np.bincount(rows.episode, rows.reward, len(corpus)))
     reward = rows.reward + rest[rows.episode] * (last_row(rows.episode) == np.arange(len(order)))
     return replace(rows, reward=reward, parent=np.append(np.argsort(order), -1)[rows.parent]), order
 
 
-def _level_rows(corpus: Corpus, level: Level) -> Rows:
-    decisions, covariates = corpus.levels[level], Covariates.of(corpus, level)
+def _point_rows(corpus: Corpus, point: str) -> Rows:
+    decisions, covariates = corpus.points[point], Covariates.of(corpus, point)
     action, propensity = _draws(decisions)
     estimated = logging_probabilities(decisions, covariates.scaled)[np.arange(len(action)), action]
-    to_go = return_to_go(corpus, decisions)
-    baseline = covariates.baseline(to_go)
+    credited, later, missing = return_to_go(corpus, decisions), np.zeros(len(action)), np.zeros(len(action), bool)
+    if decisions.reward_missing is not None:
+        missing, after, credited = decisions.reward_missing, credited - decisions.reward, own_reward(decisions)
+        later = np.nan_to_num(after - covariates.baseline(after))
+    baseline = covariates.baseline(credited)
+    default = np.full(len(action), -1) if decisions.default is None else decisions.default
     factors = covariates.scaled @ covariates.factors[:, :SUMMARY_FACTORS]
     summary = np.column_stack([standardised(corpus.pretest)[decisions.episode], factors]).astype(np.float32)
     return Rows(
         episode=decisions.episode,
-        action=action,
         propensity=propensity,
         estimated_propensity=np.where((action >= 0) & ~decisions.overridden, estimated, np.nan),
         reward=np.where(last_row(decisions.episode) == np.arange(len(action)), 0, decisions.reward),
         baseline=baseline,
-        residual=np.nan_to_num(to_go - baseline),
+        residual=np.nan_to_num(credited - baseline),
+        later=later,
+        reward_missing=missing,
+        is_default=np.where(default >= 0, default == action, np.nan),
         summary=np.pad(summary, ((0, 0), (0, SUMMARY_FACTORS + 1 - summary.shape[1]))),
-        parent=decisions.parent if "problem" in corpus.levels else np.full(len(action), -1),
+        parent=decisions.parent if "problem" in corpus.points else np.full(len(action), -1),
     )
 
 
@@ -125,17 +168,3 @@ def _draws(decisions: Decisions) -> tuple[Indices, Array]:
     action = np.where(stated, decisions.decided, decisions.action)
     shown = np.where((action >= 0) & (decisions.propensity > 0), decisions.propensity, np.nan)
     return action, np.where(stated, drawn, shown)
-
-
-def _replay(corpus: Corpus, level: Level, holdout: Holdout | None, exploration: float) -> tuple[Array, Array]:
-    decisions = corpus.levels[level]
-    allowed, count = decisions.allowed, decisions.allowed.sum(1).clip(1)
-    probabilities, q = allowed / count[:, None], np.zeros(allowed.shape)
-    for policy, evaluated in holdout.models if holdout else ():
-        at = np.flatnonzero(evaluated[decisions.episode] & allowed.any(1))
-        state = decisions.state[at][:, [corpus.features.index(name) for name in policy.features]]
-        rows = state, decisions.episode[at], allowed[at], decisions.problem[at]
-        q[at], probabilities[at], _ = policy.replay(level, decisions.actions, *rows, exploration=exploration)
-    known = allowed & np.isfinite(q)
-    mean = np.where(known, q, 0).sum(1) / known.sum(1).clip(1)
-    return probabilities, np.nan_to_num(q[np.arange(len(q)), _draws(decisions)[0]] - mean)

@@ -36,7 +36,7 @@ class Evidence(Frozen):
     format: Literal[1] = 1
     verdict: Verdict
     against: str
-    """What the verdict compares with: `the logging policy`, or the champion by name and version."""
+    """What the verdict compares with: the champion's version, `the tutor's default` or `the logging policy`."""
     reasons: list[str]
     students_to_settle: int | None
     """How many students in all, logged like these, would give a verdict four times in five."""
@@ -57,13 +57,18 @@ class Evidence(Frozen):
     looks: int
     """How many corpus sizes have been judged against the same policy, this one included."""
     notes: list[str]
+    over_default: Estimate | None = None
+    """Where the tutor states its own choice."""
+    episodes: int | None = None
+    """Behind the verdict, where students have several."""
 
     @property
     def headline(self) -> Estimate:
-        return self.over_champion or self.over_logging
+        return self.over_champion or self.over_default or self.over_logging
 
     def metrics(self) -> dict[str, float]:
         estimates = {"over_logging": self.over_logging, "over_champion": self.over_champion or Estimate()}
+        estimates |= {"over_default": self.over_default or Estimate()}
         estimates |= {f"{half}_pretest": estimate for half, estimate in self.by_pretest.items()}
         estimates |= self.estimators | {"attrition_change": self.attrition.change}
         flat = {f"{name}.{key}": value for name, estimate in estimates.items() for key, value in estimate}

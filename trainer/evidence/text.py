@@ -31,7 +31,9 @@ def summary(evidence: Evidence) -> str:
 
 
 def render(evidence: Evidence) -> str:
-    gains = {"the logging policy": evidence.over_logging, evidence.against: evidence.headline}
+    gains = {"the logging policy": evidence.over_logging}
+    gains |= {"the tutor's default": evidence.over_default} if evidence.over_default else {}
+    gains[evidence.against] = evidence.headline
     gains |= {f"  {half} pretest half": estimate for half, estimate in evidence.by_pretest.items()}
     estimators = {NAMES[name]: estimate for name, estimate in evidence.estimators.items()}
     remarks = [_evaluated(evidence), _attrition(evidence), *evidence.notes]
@@ -57,7 +59,9 @@ def _evaluated(evidence: Evidence) -> str:
 def _attrition(evidence: Evidence) -> str:
     counts, change = evidence.attrition, evidence.attrition.change
     if counts.finished == counts.students:
-        return f"Attrition: none; all {counts.students:,} students have an outcome."
+        return (
+            f"Attrition: none; all {counts.students:,} {'units' if evidence.episodes else 'students'} have an outcome."
+        )
     text = f"Attrition: of {counts.students:,}, {counts.dropped:,} dropped out and {counts.unfinished:,} are not done."
     if change.gain is None:
         return text

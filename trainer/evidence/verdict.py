@@ -56,7 +56,7 @@ def decide(
 
 def students_to_settle(difference: Difference, critical_z: float) -> int | None:
     """If the gain is as estimated, shrunk for its noise, or at least a small effect. Dropouts are counted in."""
-    if difference.finished.sum() < 2 or not (error := difference.first_order[1]):
+    if difference.sample_size < 2 or not (error := difference.first_order[1]):
         return None
     spread = difference.log.corpus.outcome[difference.finished].std() or error
     shrink = 1 / (1 + (error / (TYPICAL_GAIN_SD * spread)) ** 2)
@@ -64,10 +64,10 @@ def students_to_settle(difference: Difference, critical_z: float) -> int | None:
     times = max(
         ((critical_z + stats.norm.ppf(POWER)) * error / gain) ** 2,
         MIN_EFFECTIVE_STUDENTS / difference.effective_students,
-        MIN_STUDENTS / difference.finished.sum(),
+        MIN_STUDENTS / difference.sample_size,
         1,
     )
-    return int(np.ceil(times * difference.students.sum() / 10) * 10)
+    return int(np.ceil(times * difference.log.corpus.count_students(difference.students) / 10) * 10)
 
 
 def _doubts(difference: Difference) -> list[str]:

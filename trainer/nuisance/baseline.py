@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from features.contract.events import Level
-from registry.policy import Floats, Indices, Scaler
+from registry.layers import Floats, Indices, Scaler
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, position, sample_rows, sum_before
 from trainer.nuisance.factors import factor_weights
@@ -23,9 +22,10 @@ COMPETENCE_COLUMNS, STAGE_1_COLUMNS = 4, 2
 
 @dataclass(frozen=True)
 class Covariates:
-    """All that was known before each decision of one level."""
+    """All that was known before each decision at one point."""
 
     episode: Indices
+    student: Indices
     scaler: Scaler
     scaled: Floats
     """[decision, feature]"""
@@ -39,12 +39,12 @@ class Covariates:
     """[decision, column] competence, then the factor scores: now, and averaged over the episode so far."""
 
     @classmethod
-    def of(cls, corpus: Corpus, level: Level) -> "Covariates":
-        episode, state = corpus.levels[level].episode, corpus.levels[level].state
-        scaler = fit_scaler(state)
+    def of(cls, corpus: Corpus, point: str) -> "Covariates":
+        episode, state = corpus.points[point].episode, corpus.points[point].state
+        scaler, student = fit_scaler(state), corpus.student_number[episode]
         scaled, pretest, step = scaler(state), corpus.pretest[episode], position(episode)
         factors = factor_weights(scaled[sample_rows(len(scaled), FITTED_ROWS)])
-        competence = held_out_ridge(scaled, pretest, episode)[1]
+        competence = held_out_ridge(scaled, pretest, student)[1]
         competence /= (scaled @ competence).std() or 1
         now = scaled @ np.column_stack([competence, FACTOR_SCALE * factors])
         so_far = (sum_before(now, episode) + now) / (step[:, None] + 1)
@@ -52,23 +52,32 @@ class Covariates:
         knots = np.maximum(pretest[:, None] - np.quantile(pretest, PRETEST_KNOTS), 0)
         initial = _columns(time, pretest, knots, np.isnan(corpus.pretest[episode]))
         trend = _columns(now[:, 0] * time, so_far[:, 0] * time, now[:, 0], so_far[:, 0], now[:, 1:], so_far[:, 1:])
-        return cls(episode, scaler, scaled, factors, competence, initial, trend)
+        return cls(episode, student, scaler, scaled, factors, competence, initial, trend)
 
     def baseline(self, target: NDArray) -> Array:
         """Two-stage cross-fitted ridge; stage 2 interacts stage 1 with the pretest and the position."""
         width, time, pretest = self.initial.shape[1], self.initial[:, 0], self.initial[:, 1]
         inputs = _columns(self.initial, self.trend, FEATURE_SCALE * self.scaled)
-        stage_1 = held_out_ridge(inputs, target, self.episode, unpenalised=width + COMPETENCE_COLUMNS)[0]
-        from_initial = held_out_ridge(self.initial, target, self.episode, unpenalised=width)[0]
+        stage_1 = held_out_ridge(inputs, target, self.student, unpenalised=width + COMPETENCE_COLUMNS)[0]
+        from_initial = held_out_ridge(self.initial, target, self.student, unpenalised=width)[0]
         from_states = standardised(stage_1 - from_initial)
         interactions = from_states * time, from_states * pretest, from_states * pretest**2
         inputs = _columns(self.initial, from_states, STAGE_1_SCALE * standardised(stage_1), *interactions)
-        return held_out_ridge(inputs, target, self.episode, unpenalised=width + STAGE_1_COLUMNS)[0]
+        return held_out_ridge(inputs, target, self.student, unpenalised=width + STAGE_1_COLUMNS)[0]
 
 
 def return_to_go(corpus: Corpus, decisions: Decisions) -> Array:
     """The outcome less the rewards that came before each decision; NaN where there is no outcome."""
     return corpus.outcome[decisions.episode] - sum_before(np.nan_to_num(decisions.reward), decisions.episode)
+
+
+def own_reward(decisions: Decisions) -> Array:
+    """NaN where it is missing."""
+    return (
+        decisions.reward
+        if decisions.reward_missing is None
+        else np.where(decisions.reward_missing, np.nan, decisions.reward)
+    )
 
 
 def standardised(values: NDArray) -> Array:

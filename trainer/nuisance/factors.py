@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from registry.policy import Floats
+from registry.layers import Floats
 from trainer.episodes import Array
 
 MAX_FACTORS = 32

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from registry.policy import Floats, Indices, Mask
+from registry.layers import Floats, Indices, Mask
 from trainer.corpus import Decisions
 from trainer.episodes import Array, sample_rows
 
@@ -15,7 +15,10 @@ STATE_PENALTY, PROBLEM_PENALTY = 30.0, 0.5
 
 
 def logging_probabilities(decisions: Decisions, scaled: Floats) -> Array:
-    """[decision, action] as logged; else uniform, if every logged propensity says so; else estimated."""
+    """[decision, action] as logged; else uniform, if every logged propensity says so; else estimated.
+
+    Places in a list of candidates mean nothing to a model, so there it stays uniform.
+    """
     propensities = decisions.probabilities.copy()
     unknown = np.isnan(propensities).any(1) | decisions.overridden
     propensities[unknown] = (decisions.allowed / decisions.allowed.sum(1, keepdims=True).clip(1))[unknown]
@@ -23,7 +26,7 @@ def logging_probabilities(decisions: Decisions, scaled: Floats) -> Array:
     propensities[forced] = np.eye(len(decisions.actions))[decisions.action[forced]]
     rows = np.flatnonzero(unknown & ~forced & (decisions.action >= 0))
     action, problem = decisions.action[rows], np.unique(decisions.problem[rows], return_inverse=True)[1]
-    if np.allclose(decisions.propensity[rows], propensities[rows, action], rtol=0.02):
+    if decisions.candidates or np.allclose(decisions.propensity[rows], propensities[rows, action], rtol=0.02):
         return propensities
     shown = np.zeros((problem.max() + 1, len(decisions.actions)), bool)
     shown[problem, action] = True

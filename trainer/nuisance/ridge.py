@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve
 
-from registry.policy import Floats, Indices
+from registry.layers import Floats, Indices
 from trainer.episodes import Array, sample_rows
 
 FOLDS = 5
@@ -12,7 +12,7 @@ PENALTIES = (0.01, 0.04, 0.15, 0.6, 2.5, 10, 1000)
 FITTED_ROWS = 40_000
 
 
-def held_out_ridge(inputs: Floats, target: NDArray, episode: Indices, *, unpenalised: int = 0) -> tuple[Array, Floats]:
+def held_out_ridge(inputs: Floats, target: NDArray, student: Indices, *, unpenalised: int = 0) -> tuple[Array, Floats]:
     """Each row's prediction by the other folds of students, and the folds' mean weights.
 
     The penalty is the one with the lowest held-out error; the first `unpenalised` columns get a hundredth of it.
@@ -21,7 +21,7 @@ def held_out_ridge(inputs: Floats, target: NDArray, episode: Indices, *, unpenal
     rows = np.flatnonzero(np.isfinite(target))
     if not len(rows):
         return np.zeros(len(target)), np.zeros(inputs.shape[1], np.float32)
-    rows, fold = rows[sample_rows(len(rows), FITTED_ROWS)], episode % FOLDS
+    rows, fold = rows[sample_rows(len(rows), FITTED_ROWS)], student % FOLDS
     center, intercept = inputs[rows].mean(0), target[rows].mean()
     grams, moments = [], []
     for held in range(FOLDS):

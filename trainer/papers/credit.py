@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from registry.policy import Floats, Indices, Mask, Network
+from registry.layers import Floats, Indices, Mask, Network
 from trainer.learner import Curve
 
 Vector = NDArray[Any]

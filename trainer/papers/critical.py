@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from features.contract.errors import UserError
-from registry.policy import Floats, Mask, Network, RewardTest, q_gap
+from registry.layers import Floats, Mask, Network
+from registry.policy import RewardTest, q_gap
 from trainer.papers.samples import Samples
 from trainer.settings import CriticalSettings
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.cluster.vq import kmeans2
 
-from registry.policy import Dense, Floats, Indices, Mask, Network
+from registry.layers import Dense, Floats, Indices, Mask, Network
 from trainer.episodes import sample_rows
 from trainer.learner import Progress
 from trainer.papers.credit import Credit, Inferred, Vector

@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 
 from features.contract.errors import UserError
-from registry.policy import Floats, Indices, draw_probabilities
+from registry.layers import Floats, Indices
+from registry.policy import draw_probabilities
 from trainer.corpus import Corpus
 from trainer.episodes import position
 from trainer.evidence.estimators import Trajectories
@@ -63,7 +64,7 @@ class Validation:
     """The validation students' decisions, with rewards from a model that never saw them."""
 
     def __init__(self, task: Task, validation: Corpus, settings: TrainSettings) -> None:
-        level = validation.levels.get(task.level)
+        level = validation.points.get(task.level)
         if level is None or not (rows := np.isin(level.action, [level.actions.index(a) for a in task.actions])).any():
             raise UserError(f"no validation student has a {task.level}-level decision; raise validation_share")
         self.samples = samples = make_samples(level, rows, task.actions, task.scaler, level.episode)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from registry.policy import Head, LevelPolicy, Mode, Policy
+from registry.policy import Head, Mode, PointPolicy, Policy
 from trainer.corpus import Corpus
 from trainer.learner import Diagnostics, Fit, Progress, silent
 from trainer.papers.critical import gap_threshold
@@ -25,16 +25,19 @@ def fit(corpus: Corpus, settings: TrainSettings, progress: Progress = silent) ->
     """Choose a model from the grid if asked to; then infer rewards and fit each level's networks."""
     find_device(settings.device)
     corpus, diagnostics, runner = corpus.take(np.isfinite(corpus.outcome)), Diagnostics(), Runner(settings, progress)
+    if all(decisions.reward_missing is not None for decisions in corpus.points.values()):
+        settings = settings.model_copy(update={"rewards": "delayed"})
+        diagnostics.notes.append("Each decision has its own reward, so none is inferred.")
     if settings.search:
         settings = search(corpus, settings, runner, diagnostics)
     tasks = {task.level: task for task in make_tasks(corpus, settings, progress, diagnostics)}
     jobs = {key: pair for task in tasks.values() for key, pair in _jobs(task, settings)}
     outcomes = iter(runner.run([job for pair in jobs.values() for job in pair], "Fitting Q-networks"))
     heads = {key: _head(key, [(job, next(outcomes)) for job in pair], diagnostics) for key, pair in jobs.items()}
-    levels: dict[str, LevelPolicy] = {}
+    levels: dict[str, PointPolicy] = {}
     for level, task in tasks.items():
         by_problem = {problem: head for (at, problem), head in heads.items() if at == level and problem}
-        levels[level] = LevelPolicy(task.actions, task.scaler, heads[level, ""], by_problem, task.reward_test)
+        levels[level] = PointPolicy(task.actions, task.scaler, heads[level, ""], by_problem, task.reward_test)
         _describe(task, levels[level], diagnostics)
     if runner.resumed:
         diagnostics.notes.append(f"Networks kept from an interrupted run: {runner.resumed}.")
@@ -59,7 +62,7 @@ def _jobs(task: Task, settings: TrainSettings) -> Iterator[tuple[Key, list[Job]]
 
 def _problems_with_enough_data(task: Task, settings: TrainSettings) -> dict[str, np.ndarray]:
     """Those in which each action was shown to `min_problem_students`."""
-    if task.level == "problem" or not settings.per_problem:
+    if task.level != "step" or not settings.per_problem:
         return {}
     names, problem = np.unique(task.decisions.problem[task.samples.row], return_inverse=True)
     meetings = np.unique(np.stack([problem, task.samples.action, task.decisions.episode[task.samples.row]]), axis=1)
@@ -81,7 +84,7 @@ def _head(key: Key, fits: list[tuple[Job, Trained | Diverged]], diagnostics: Dia
     return Head(networks[0], threshold, *networks[1:])
 
 
-def _describe(task: Task, policy: LevelPolicy, diagnostics: Diagnostics) -> None:
+def _describe(task: Task, policy: PointPolicy, diagnostics: Diagnostics) -> None:
     diagnostics.chosen[f"{task.level}/gap_threshold"] = policy.pooled.gap_threshold
     if task.inferred.network:
         diagnostics.files[f"{task.level}_rewards.png"] = reward_figure(task.inferred, task.reward_test)

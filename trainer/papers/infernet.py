@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from features.contract.errors import UserError
-from registry.policy import Dense, Indices, Network
+from registry.layers import Dense, Indices, Network
 from trainer.learner import Progress
 from trainer.papers.credit import Credit, Inferred, Vector
 from trainer.papers.device import Adam, find_device, one_thread

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from registry.policy import Dense, Floats, Lstm, Network
+from registry.layers import Dense, Floats, Lstm, Network
 from trainer.papers.device import Adam
 from trainer.settings import DqnSettings
 

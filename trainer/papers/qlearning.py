@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from features.contract.errors import UserError
-from registry.policy import Floats, Mask, Network, q_gap
+from registry.layers import Floats, Mask, Network
+from registry.policy import q_gap
 from trainer.episodes import position
 from trainer.learner import Curve
 from trainer.papers.credit import Vector

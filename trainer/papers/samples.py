@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
-from registry.policy import WINDOW, Floats, Indices, Mask, Network, Scaler, history
+from registry.layers import WINDOW, Floats, Indices, Mask, Network, Scaler
+from registry.policy import history
 from trainer.corpus import Decisions
 
 

@@ -1,4 +1,4 @@
-"""Turns a corpus into a learning task for each level, with its rewards."""
+"""Turns a corpus into a learning task for each decision point, with its rewards."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from features.contract.errors import UserError
-from features.contract.events import Level
-from registry.policy import Indices, Mask, RewardTest, Scaler
+from registry.layers import Indices, Mask, Scaler
+from registry.policy import RewardTest
 from trainer.checks import learnable_actions
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import position
@@ -26,7 +26,8 @@ FIXED_OPTIONS = {"WE": "tell", "PS": "elicit"}
 
 @dataclass(frozen=True)
 class Task:
-    level: Level
+    level: str
+    """The point: `problem`, `step`, or one of the tutor's own, which stands outside that hierarchy."""
     decisions: Decisions
     actions: tuple[str, ...]
     scaler: Scaler
@@ -49,12 +50,15 @@ def make_tasks(
     corpus: Corpus, settings: TrainSettings, progress: Progress = silent, diagnostics: Diagnostics | None = None
 ) -> Iterator[Task]:
     """The outcome is split over problems, and then each faded problem's share over its steps."""
-    tasks: dict[Level, Task] = {}
+    tasks: dict[str, Task] = {}
     corpus, diagnostics = corpus.take(np.isfinite(corpus.outcome)), diagnostics or Diagnostics()
-    for level in ("problem", "step"):
-        if level not in corpus.levels:
+    for level in sorted(corpus.points, key=lambda point: (point != "problem", point != "step", point)):
+        decisions = corpus.points[level]
+        if decisions.candidates:
+            diagnostics.notes.append(
+                f"No {level}-level policy was learned: only the default learner scores candidates."
+            )
             continue
-        decisions = corpus.levels[level]
         rows = (decisions.action >= 0) & ~_fixed_by_option(corpus, level)
         actions, students = learnable_actions(decisions.take(rows)), len(np.unique(decisions.episode[rows]))
         if not actions or students < max(3, settings.min_students // 2):
@@ -66,7 +70,7 @@ def make_tasks(
         run = number_runs(decisions.episode, *((decisions.parent, decisions.problem) if local else ()))
         scaler = fit_scaler(decisions.state[rows])
         samples = make_samples(decisions, rows, actions, scaler, run)
-        credit = _credit(corpus, decisions, samples, tasks.get("problem"), settings)
+        credit = _credit(corpus, decisions, samples, tasks.get("problem") if level == "step" else None, settings)
         inferred = _infer(level, decisions, samples, credit, settings, progress)
         reward_test = None
         if settings.learner == "critical_dqn" and settings.critical.reward_test and inferred.network:
@@ -74,14 +78,16 @@ def make_tasks(
         tasks[level] = Task(level, decisions, actions, scaler, samples, credit, inferred, reward_test)
         _describe(tasks[level], settings, diagnostics)
         yield tasks[level]
+    if not tasks and all(decisions.candidates for decisions in corpus.points.values()):
+        raise UserError(f"the recipe {settings.recipe} needs named actions; for candidates, use --recipe default")
     if not tasks:
         raise UserError("no level has two actions to compare among the students left to fit; gather more students")
 
 
-def _fixed_by_option(corpus: Corpus, level: Level) -> Mask:
+def _fixed_by_option(corpus: Corpus, level: str) -> Mask:
     """The steps of a WE that were all told, and those of a PS that were all elicited: nobody chose them."""
-    steps, problems = corpus.levels[level], corpus.levels.get("problem")
-    if level == "problem" or problems is None:
+    steps, problems = corpus.points[level], corpus.points.get("problem")
+    if level != "step" or problems is None:
         return np.zeros(len(steps), bool)
     implied = [steps.actions.index(s) if (s := FIXED_OPTIONS.get(a)) in steps.actions else -2 for a in problems.actions]
     implied_at_row = np.append(np.array([*implied, -2])[problems.action], -2)[steps.parent]
@@ -89,8 +95,10 @@ def _fixed_by_option(corpus: Corpus, level: Level) -> Mask:
     return departures[steps.parent + 1] == 0
 
 
-def _credit(corpus: Corpus, level: Decisions, samples: Samples, above: Task | None, settings: TrainSettings) -> Credit:
-    episode, parent = level.episode[samples.row], level.parent[samples.row]
+def _credit(
+    corpus: Corpus, decisions: Decisions, samples: Samples, above: Task | None, settings: TrainSettings
+) -> Credit:
+    episode, parent = decisions.episode[samples.row], decisions.parent[samples.row]
     group, total = number_runs(episode), corpus.outcome[episode]
     if settings.rewards == "delayed":
         group = samples.run
@@ -111,7 +119,7 @@ def _credit(corpus: Corpus, level: Decisions, samples: Samples, above: Task | No
 
 
 def _infer(
-    level: Level, decisions: Decisions, samples: Samples, credit: Credit, settings: TrainSettings, progress: Progress
+    level: str, decisions: Decisions, samples: Samples, credit: Credit, settings: TrainSettings, progress: Progress
 ) -> Inferred:
     task = f"Inferring {level}-level rewards"
     if settings.rewards == "gp":
@@ -121,13 +129,13 @@ def _infer(
     return Inferred(delayed_reward(decisions, samples), credit.held_out_error(credit.fitting_mean))
 
 
-def delayed_reward(level: Decisions, samples: Samples) -> Vector:
+def delayed_reward(decisions: Decisions, samples: Samples) -> Vector:
     """The rewards as logged. Steps that are learned problem by problem get their student's outcome as each one ends."""
-    episode = level.episode[samples.row]
+    episode = decisions.episode[samples.row]
     if samples.run[-1] > number_runs(episode)[-1]:
-        return np.bincount(level.episode, level.reward)[episode] * samples.last
-    kept = np.isin(level.episode, episode)
-    return np.bincount(_nearest_sample(level.episode, samples.row)[kept], level.reward[kept], len(samples))
+        return np.bincount(decisions.episode, decisions.reward)[episode] * samples.last
+    kept = np.isin(decisions.episode, episode)
+    return np.bincount(_nearest_sample(decisions.episode, samples.row)[kept], decisions.reward[kept], len(samples))
 
 
 def _nearest_sample(episode: Indices, rows: Indices) -> Indices:

@@ -8,11 +8,12 @@ from tutorloop.api.data import DataMethods, Export, Import
 from tutorloop.api.live import LiveMethods, Status
 from tutorloop.api.models import ModelMethods
 from tutorloop.api.results import Result
-from tutorloop.api.studies import Assignment, Explanation, PowerPlan, Report, StudyMethods
+from tutorloop.api.studies import Assignment, Calibration, Explanation, PowerPlan, Report, StudyMethods
 from tutorloop.api.verdicts import Evaluation, NotPromoted, Promotion, Rollback, Training
 
 __all__ = [
     "Assignment",
+    "Calibration",
     "Evaluation",
     "Explanation",
     "Export",

@@ -78,7 +78,7 @@ class DataMethods(WorkspaceBase):
         format: ExportFormat | None = None,
         study: PathLike | None = None,
         views: Sequence[str] = (),
-        level: Literal["problem", "step"] = "problem",
+        point: str | None = None,
         overwrite: bool = False,
     ) -> Export:
         """Write the data out for other tools, less the students who did not consent."""
@@ -91,7 +91,7 @@ class DataMethods(WorkspaceBase):
             format,
             study=name,
             views=tuple(dict.fromkeys(listed(views))),
-            level=level,
+            point=point,
             overwrite=overwrite,
         )
         text = f"Wrote {path}: " + ", ".join(f"{count:,} {table}" for table, count in rows.items())

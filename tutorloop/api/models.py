@@ -70,7 +70,7 @@ class ModelMethods(WorkspaceBase):
         self, version: int | str = "challenger", *, study: PathLike = "default", override: str | None = None
     ) -> Promotion:
         """Make a version the champion if its verdict is `better`, or `override` gives a reason. Else `NotPromoted`."""
-        from registry.serving.deployment import CHAMPION, mismatch
+        from registry.serving.deployment import CHAMPION, serving_notes
         from trainer.promotion import Unproven, promote_version
 
         chosen = self._study(study)
@@ -87,8 +87,7 @@ class ModelMethods(WorkspaceBase):
         except Unproven as error:
             raise NotPromoted(str(error), shown) from None
         text = f"{shown}\n\n{name} version {number} is now the champion."
-        if fault := mismatch(self._registry.policy(name, number), chosen):
-            text += f"\nWorkers cannot serve it, and keep what they have: {fault}. It loads as an MLflow pyfunc."
+        text = "\n".join([text, *serving_notes(self._registry.policy(name, number), chosen)])
         return Promotion(name, number, evaluation, text=text)
 
     def rollback(self, *, study: PathLike = "default", all: bool = False) -> Rollback:

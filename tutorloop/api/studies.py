@@ -40,6 +40,15 @@ class Assignment(Result):
 
 
 @dataclass(frozen=True, repr=False)
+class Calibration(Result):
+    skills: "pl.DataFrame"
+    """`skill` and `easiness` in logits, the hardest first."""
+
+    def _table(self) -> "pl.DataFrame":
+        return self.skills
+
+
+@dataclass(frozen=True, repr=False)
 class Report(Result):
     _analysis: "Analysis"
 
@@ -156,6 +165,21 @@ class StudyMethods(WorkspaceBase):
         path = Path(out) / f"{design.name}-report.html" if Path(out).is_dir() else Path(out)
         analysis = write_report(home, design, path)
         return Report(analysis, text=f"{analysis.text()}\nWrote {path}")
+
+    def calibrate(self, *, study: PathLike = "default", dry_run: bool = False) -> Calibration:
+        """Fit how easy each skill is, which sharpens the mastery estimate, and write that to the study file."""
+        import polars as pl
+
+        from tutorloop.design.calibration import fitted_easiness, write_easiness
+
+        chosen = self._study(study)
+        easiness, tries = fitted_easiness(self._warehouse(), chosen)
+        if not dry_run:
+            write_easiness(self._settings.home, chosen, easiness)
+        skills = pl.DataFrame({"skill": easiness.keys(), "easiness": easiness.values()}).sort("easiness")
+        ends = " to ".join("{!r} ({:+})".format(*skills.row(end)) for end in (0, -1))
+        done = "Nothing was written." if dry_run else "It is under [easiness] in the study file, and holds from now on."
+        return Calibration(skills, text=f"Fitted {len(skills):,} skills to {tries:,} first tries, from {ends}.\n{done}")
 
     def explain(
         self,

@@ -18,6 +18,7 @@ _OUTCOMES = {
     "nlg": "(post-test - pretest) / (1 - pretest)",
     "posttest": "the post-test",
     "table": "the sum of the table's rewards",
+    "reward": "the sum of the decisions' rewards",
 }
 
 
@@ -84,9 +85,14 @@ class NotPromoted(UserError):
 
 
 def training_text(run: "pipeline.Result") -> str:
+    from features.contract.events import ACTIONS
     from trainer.evidence.text import summary
 
-    decisions = " and ".join(f"{count:,} {level}-level" for level, count in run.data.decisions.items())
+    points = (
+        (count, f"{point}-level" if point in ACTIONS else repr(point)) for point, count in run.data.decisions.items()
+    )
+    decisions = " and ".join(f"{count:,} {kind}" for count, kind in points)
+    outcome = " plus ".join(_OUTCOMES[part] for part in run.data.measure.split("+"))
     others = [
         f"{count:,} {status.replace('_', ' ')}" for status, count in run.data.episodes.items() if status != "complete"
     ]
@@ -94,7 +100,7 @@ def training_text(run: "pipeline.Result") -> str:
     return "\n".join(
         [
             f"Read {decisions} decisions; {students} have an outcome" + (f" ({', '.join(others)})." if others else "."),
-            f"The outcome is {_OUTCOMES[run.data.measure]}.",
+            f"The outcome is {outcome}{', in each unit' * bool(run.evidence.episodes)}.",
             *run.notes,
             f"Registered {run.study} version {run.version} as the challenger, in {run.seconds:.0f} s.",
             summary(run.evidence),

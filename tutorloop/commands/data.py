@@ -44,11 +44,13 @@ def export(
     ] = None,
     study: Annotated[str | None, typer.Option(help="Only this study. Left out, all of them.")] = None,
     views: Annotated[list[str] | None, typer.Option("--view", help="Only this view; may be repeated.")] = None,
-    level: Annotated[Literal["problem", "step"], typer.Option(help="Which decisions d3rlpy gets.")] = "problem",
+    point: Annotated[
+        str | None, typer.Option("--point", "--level", help="Which decisions d3rlpy gets. Left out, `problem`.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
 ) -> None:
     """Write the data out for other tools. Students who did not consent are left out."""
-    print(workspace().export(target, format=form, study=study, views=views or (), level=level, overwrite=overwrite))
+    print(workspace().export(target, format=form, study=study, views=views or (), point=point, overwrite=overwrite))
 
 
 def forget(

@@ -1,4 +1,4 @@
-"""The researcher's commands: init, power, assign, report and explain."""
+"""The researcher's commands: init, calibrate, power, assign, report and explain."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +19,14 @@ def init(
     """Write a commented study file. A name goes to the home's studies folder."""
     path = workspace().init(name, after=after, simulated=simulated)
     print(f"Wrote {path}\nSet its arms, then see what it can detect: tutorloop power --study {name}")
+
+
+def calibrate(
+    study: StudyOption = "default",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Fit, and write nothing.")] = False,
+) -> None:
+    """Fit how easy each skill is, for the mastery estimate, and write that to the study file."""
+    print(workspace().calibrate(study=study, dry_run=dry_run))
 
 
 def power(

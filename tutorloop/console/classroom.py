@@ -11,6 +11,7 @@ from tutorloop.rows import Row, fetch_rows
 ACTIVE_MINUTES = 5
 CHART_MINUTES = 30
 PAGE = 50
+MIX_ACTIONS = 8
 TIMELINE_PAGE = 500
 MAP_PROBLEMS, MAP_SKILLS = 60, 14
 
@@ -30,16 +31,22 @@ _REJECTS = """
 SELECT reason, count(*) AS n, max(time) AS latest, arg_max(student, time) AS student, sum(count(*)) OVER () AS total
 FROM rejects WHERE coalesce(study, $study) = $study GROUP BY reason ORDER BY latest DESC LIMIT 8
 """
-_STATUSES = "SELECT status, count(*) FROM episodes WHERE study = ? AND consent GROUP BY status"
+_STATUSES = "SELECT status, count(*) FROM students WHERE study = ? AND consent GROUP BY status"
 _MIX = """
-FROM (
-    SELECT coalesce(arm, 'no arm') AS arm, level, coalesce(shown, action) AS action, count(*) AS n
-    FROM decisions WHERE study = $study GROUP BY ALL
-) WHERE action IS NOT NULL ORDER BY list_position(['WE', 'tell', 'FWE'], action) NULLS LAST, action
+SELECT arm, point, if(place <= $most, action, 'others') AS action, sum(n)::INT AS n FROM (
+    SELECT *, row_number() OVER (PARTITION BY arm, point ORDER BY n DESC, action) AS place FROM (
+        SELECT coalesce(arm, 'no arm') AS arm, point, count(*) AS n,
+               CASE WHEN attributes IS NULL OR len(allowed) <= 1 THEN coalesce(shown, action)
+                    WHEN default_action IS NULL THEN 'a candidate'
+                    WHEN default_action = coalesce(shown, action) THEN 'the default'
+                    ELSE 'another candidate' END AS action
+        FROM decisions WHERE study = $study GROUP BY ALL
+    ) WHERE action IS NOT NULL
+) GROUP BY ALL ORDER BY list_position(['WE', 'tell', 'FWE'], action) NULLS LAST, action
 """
 _STUDENTS = """
-SELECT student, arm, class_id, status, excluded, pretest, posttest, last_seen, count(*) OVER () AS total
-FROM episodes WHERE study = $study AND consent
+SELECT student, arm, class_id, status, excluded, pretest, posttest, outcome, last_seen, count(*) OVER () AS total
+FROM students WHERE study = $study AND consent
 AND (student = $pseudonym OR contains(lower(concat_ws(' ', student, arm, class_id)), lower($text)))
 ORDER BY last_seen DESC, student LIMIT $limit OFFSET $offset
 """
@@ -53,12 +60,14 @@ WITH own AS (
     ASOF JOIN own AS decision ON (event.source = 'live') = (decision.source = 'live') AND event.seq > decision.seq
     GROUP BY ALL
 )
-SELECT id, time, level, problem, step, skill, allowed, action, shown, chosen_by, overridden, propensity, critical,
-       model_version, message, COLUMNS('^q_'), work.* EXCLUDE (id), count(*) OVER () AS total
-FROM own LEFT JOIN work USING (id) ORDER BY source = 'live', seq LIMIT $limit OFFSET $offset
+SELECT id, time, level, point, unit, problem, step, skill, allowed, action, shown, chosen_by, overridden, propensity,
+       critical, model_version, message, q, sent, work.* EXCLUDE (id), count(*) OVER () AS total
+FROM own LEFT JOIN work USING (id) LEFT JOIN stored.sent USING (study, student, id)
+ORDER BY source = 'live', seq LIMIT $limit OFFSET $offset
 """
 _CRITICAL = """
-SELECT coalesce(problem, '(unnamed)') AS problem, if(level = 'step', coalesce(skill, '(unnamed)'), NULL) AS skill,
+SELECT coalesce(problem, '(unnamed)') AS problem,
+       CASE point WHEN 'problem' THEN NULL WHEN 'step' THEN coalesce(skill, '(unnamed)') ELSE point END AS skill,
        avg(critical::INT) AS share, count(*) AS n, avg(seq) AS position
 FROM stored.decisions WHERE study = $study AND critical IS NOT NULL AND len(allowed) > 1 GROUP BY ALL ORDER BY position
 """
@@ -78,7 +87,7 @@ def live(connection: DuckDBPyConnection, study: str) -> dict[str, Any]:
         "active_minutes": ACTIVE_MINUTES,
         "per_minute": [counts.get(ago, 0) for ago in reversed(range(CHART_MINUTES))],
         "rejects": fetch_rows(connection, _REJECTS, study=study),
-        "mix": fetch_rows(connection, _MIX, study=study),
+        "mix": fetch_rows(connection, _MIX, study=study, most=MIX_ACTIONS),
         "statuses": dict(connection.execute(_STATUSES, [study]).fetchall()),
         "serving": fetch_rows(connection, "FROM promotions WHERE study = $study AND until IS NULL", study=study),
     }
@@ -93,7 +102,7 @@ def students(connection: DuckDBPyConnection, study: str, text: str, pseudonym: s
 
 def timeline(connection: DuckDBPyConnection, study: str, student: str, page: int) -> dict[str, Any]:
     who = {"study": study, "student": student}
-    episode = fetch_rows(connection, "FROM episodes WHERE study = $study AND student = $student AND consent", **who)
+    episode = fetch_rows(connection, "FROM students WHERE study = $study AND student = $student AND consent", **who)
     if not episode:
         raise UserError(f"study {study} has no student {student}")
     decisions = fetch_rows(connection, _TIMELINE, limit=TIMELINE_PAGE, offset=page * TIMELINE_PAGE, **who)

@@ -7,15 +7,18 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from features.catalogue import NAMES
-from features.contract.events import ACTIONS, Level
 from features.contract.study import Study
-from registry.policy import Floats, history
+from features.inputs import Inputs
+from registry.layers import WINDOW, Floats
+from registry.policy import history
 from registry.profile import PROFILE_FILE, Spread, read_profile, spreads
-from registry.serving.attribution import Situation, lead_and_effects
+from registry.serving.attribution import lead_and_effects
 from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel
+from registry.serving.states import reader_of
 from registry.store import Registry
 from trainer.evidence.record import Evidence
 from trainer.versions import EVIDENCE_FILE, LATEST_FILE
+from tutorloop.inspection.situations import input_names, situation_of
 from tutorloop.rows import Row
 
 VERSIONS_SHOWN = 20
@@ -58,64 +61,65 @@ def current_model(connection: DuckDBPyConnection, registry: Registry, study: Stu
     return None
 
 
-def features(connection: DuckDBPyConnection, registry: Registry, study: Study, model: ServedModel) -> dict[Level, Any]:
-    """Importance and drift for each level. Nothing for a model that reads an imported table's own columns."""
-    if not set(model.policy.features) <= set(NAMES):
-        return {}
+def features(connection: DuckDBPyConnection, registry: Registry, study: Study, model: ServedModel) -> dict[str, Any]:
+    """Importance and drift for each point at which the model decides, and the study has events."""
     profile = registry.read(model.name, model.version, PROFILE_FILE)
+    query = "SELECT DISTINCT point FROM stored.decisions WHERE study = ? ORDER BY point"
     return {
-        level: {
-            "importance": _importance(connection, study.name, model, level),
-            "drift": _drift(connection, study.name, model, level, read_profile(profile, level)) if profile else [],
+        point: {
+            "importance": _importance(connection, study.name, model, point),
+            "drift": _drift(connection, study.name, model, point, read_profile(profile, point)) if profile else [],
         }
-        for level in ACTIONS
-        if level in model.policy.levels
+        for (point,) in connection.execute(query, [study.name]).fetchall()
+        if model.policy.at(point)
     }
 
 
-def _decisions(
-    connection: DuckDBPyConnection, model: ServedModel, students: str, /, **parameters: Any
-) -> tuple[Any, Floats]:
+def _decisions(connection: DuckDBPyConnection, students: str, /, **parameters: Any) -> tuple[Any, Floats, list[Inputs]]:
     """The decisions of the students whom a query selects, in order, and their states."""
-    query = f"""SELECT student, problem, allowed, {", ".join(model.policy.features)} FROM stored.decisions
-                WHERE study = $study AND level = $level AND student IN ({students}) ORDER BY student, source, seq"""
+    query = f"""SELECT student, point, problem, allowed, action AS shown, context, scores, mastery, default_action,
+                       attributes, masteries, {", ".join(NAMES)} FROM stored.decisions
+                WHERE study = $study AND point = $point AND student IN ({students}) ORDER BY student, source, seq"""
     rows = connection.sql(query, params=parameters).pl()
-    return rows, rows.select(model.policy.features).to_numpy().astype(np.float32)
+    inputs = list(map(Inputs._make, rows.select("context", "scores", "mastery", "default_action").iter_rows()))
+    return rows.drop(NAMES), rows.select(NAMES).to_numpy().astype(np.float32), inputs
 
 
-def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level) -> list[Row]:
+def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, point: str) -> list[Row]:
     """How far hiding a feature moves the best action's lead, on average over recent decisions."""
-    latest = f"""SELECT student FROM stored.decisions WHERE study = $study AND level = $level GROUP BY student
+    latest = f"""SELECT student FROM stored.decisions WHERE study = $study AND point = $point GROUP BY student
                  ORDER BY max(coalesce(received, time)) DESC, student LIMIT {IMPORTANCE_STUDENTS}"""
-    rows, state = _decisions(connection, model, latest, study=study, level=level)
+    rows, state, inputs = _decisions(connection, latest, study=study, point=point)
     windows, depths = history(rows["student"].to_numpy())
-    actions, names, effects = ACTIONS[level], model.policy.features, []
+    names, effects = input_names(model.policy, point), []
     for row in np.random.default_rng(0).permutation(len(rows))[:IMPORTANCE_DECISIONS].tolist():
-        _, problem, allowed, *_ = rows.row(row)
-        at = Situation(level, actions, state[windows[row]], depths[row], np.isin(actions, allowed or actions), problem)
-        best = actions[at.ask(model.policy, "full")[1].argmax()]
+        own_inputs = inputs[row + 1 - depths[row] : row + 1]
+        at = situation_of(model.policy, rows.row(row, named=True), state[windows[row]], own_inputs)
+        best = at.actions[at.ask(model.policy, "full")[1].argmax()]
         lead, effect = lead_and_effects(model.policy, at, best, range(len(names)), "full")
         effects += [] if isnan(lead) else [np.abs(effect)]
     total = np.sum(effects, axis=0) if effects else np.zeros(0)
     return [
         {"feature": names[column], "share": total[column] / total.sum()}
-        for column in np.argsort(-total)[:FEATURES_SHOWN]
+        for column in np.argsort(-total)[:FEATURES_SHOWN].tolist()
         if total[column]
     ]
 
 
 def _drift(
-    connection: DuckDBPyConnection, study: str, model: ServedModel, level: Level, corpus: dict[str, Spread]
+    connection: DuckDBPyConnection, study: str, model: ServedModel, point: str, corpus: dict[str, Spread]
 ) -> list[Row]:
     """Only students who have finished count: the corpus holds whole episodes, and counters grow along one."""
     finished = f"""SELECT student FROM episodes WHERE study = $study AND status IN ('complete', 'awaiting_outcome')
         AND student IN (SELECT student FROM stored.decisions
                         WHERE study = $study AND model = $model AND model_version = $version)
         ORDER BY hash(student) LIMIT {DRIFT_STUDENTS}"""
-    parameters = {"study": study, "level": level, "model": model.name, "version": model.version}
-    rows, state = _decisions(connection, model, finished, **parameters)
+    parameters = {"study": study, "point": point, "model": model.name, "version": model.version}
+    rows, vectors, inputs = _decisions(connection, finished, **parameters)
     if rows["student"].n_unique() < LEAST_DRIFT_STUDENTS:
         return []
+    windows = np.broadcast_to(vectors[:, None], (len(rows), WINDOW, len(NAMES)))
+    state = reader_of(model.policy).windows(windows, [[own] for own in inputs])[:, -1]
     drifts: list[Row] = [
         {
             "feature": name,

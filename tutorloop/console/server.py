@@ -22,8 +22,9 @@ from registry.store import Registry, RegistryError
 from streams.service import health_routes, listening
 from trainer.evidence.text import NAMES as ESTIMATORS
 from tutorloop.console import classroom, models
-from tutorloop.inspection.explanation import explain, meanings
+from tutorloop.inspection.explanation import explain
 from tutorloop.inspection.rebuild import find_decision, rebuild
+from tutorloop.inspection.situations import meaning
 from tutorloop.settings import Settings
 from tutorloop.web import templates
 
@@ -91,11 +92,11 @@ class Console:
 
     def features(self, visit: Visit) -> Context:
         model = models.current_model(visit.connection, self.registry, visit.study)
-        levels = models.features(visit.connection, self.registry, visit.study, model) if model else {}
+        points = models.features(visit.connection, self.registry, visit.study, model) if model else {}
         return {
             "model": model,
-            "levels": levels,
-            "meanings": meanings(visit.study.slots),
+            "points": points,
+            "meaning": partial(meaning, slots=visit.study.slots),
             "least_students": models.LEAST_DRIFT_STUDENTS,
         }
 

@@ -41,7 +41,7 @@ class RosterRow:
 
 def assign(home: Home, study: Study, roster: list[Entry]) -> list[RosterRow]:
     with Warehouse(home).connect() as connection:
-        query = f"SELECT student, {', '.join(Known._fields)} FROM episodes WHERE study = ?"
+        query = f"SELECT student, {', '.join(Known._fields)} FROM students WHERE study = ?"
         stored = {student: Known(*rest) for student, *rest in connection.execute(query, [study.name]).fetchall()}
     key = home.key()
     rows = [RosterRow(entry, stored.get(pseudonym(entry.student, key), Known()), None) for entry in roster]

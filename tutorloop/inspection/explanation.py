@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
-from features.catalogue import FEATURES, NAMES
+from features.catalogue import NAMES
 from features.contract.errors import UserError
-from features.contract.events import ACTIONS
-from registry.policy import Mode, Policy, q_gap
+from registry.policy import Mode, PointPolicy, Policy, q_gap
 from registry.serving.attribution import Situation, lead_and_effects
 from registry.serving.deployment import CHALLENGER, CHAMPION, ServedModel, arm_named, mismatch, mode_and_exploration
 from registry.store import Registry
 from tutorloop.inspection.rebuild import Rebuilt
+from tutorloop.inspection.situations import input_names, meaning, situation_of
 from tutorloop.rows import Row
 
 FEATURES_SHOWN = 8
 _RECORDED = (
     *("study", "student", "id", "time", "level", "problem", "step", "skill", "allowed", "arm", "action", "shown"),
     *("chosen_by", "overridden", "critical", "model", "model_version", "message"),
+    *("point", "unit", "default_action", "context", "scores", "mastery"),
 )
 
 
@@ -65,9 +65,10 @@ class DecisionDetails:
             decided = f"tutorloop decided on {decision['action']}, with {by}"
         else:
             decided = "The choice was left to the student" if decision["arm"] else "tutorloop was not asked"
+        default = f" Its own rule said {decision['default_action']}." if decision["default_action"] else ""
         arm = f", in the arm {decision['arm']}" if decision["arm"] else ""
         shown = f"The tutor showed {decision['shown']}, chosen by the {decision['chosen_by']}"
-        return f"{decided}{arm}. {shown if decision['shown'] else 'The tutor has not said what it showed'}."
+        return f"{decided}{arm}. {shown if decision['shown'] else 'The tutor has not said what it showed'}.{default}"
 
     @property
     def state_check(self) -> str:
@@ -81,15 +82,6 @@ class DecisionDetails:
         )
 
 
-@lru_cache
-def meanings(slots: tuple[str, ...]) -> dict[str, str]:
-    """What each feature means, with the study's own names for its skill slots."""
-    texts = {feature.name: feature.meaning.replace("`", "") for feature in FEATURES}
-    for number, slot in enumerate(slots, start=1):
-        texts = {name: text.replace(f"skill slot {number}", slot) for name, text in texts.items()}
-    return texts
-
-
 def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> DecisionDetails:
     """`against` names other versions to ask; left empty, it is today's champion and challenger."""
     decision, opinions, notes = rebuilt.decision, [], []
@@ -98,8 +90,8 @@ def explain(rebuilt: Rebuilt, registry: Registry, against: list[str]) -> Decisio
             opinions.append(_version_answer(rebuilt, ServedModel(name, version, registry.policy(name, version))))
         except UserError as error:
             notes.append(f"{name} version {version} cannot be asked: {error}")
-    actions = decision["allowed"] or ACTIONS[decision["level"]]
-    q, chances = ({a: value for a in actions if (value := decision[f"{kind}_{a}"]) is not None} for kind in "qp")
+    listed = (zip(decision["allowed"] or (), decision[name] or (), strict=False) for name in ("q", "probabilities"))
+    q, chances = ({action: value for action, value in pairs if value is not None} for pairs in listed)
     recorded, differences = {key: decision[key] for key in _RECORDED}, rebuilt.differences
     return DecisionDetails(recorded, q, chances, rebuilt.events, not differences, differences, opinions, notes)
 
@@ -119,24 +111,17 @@ def _version_answer(rebuilt: Rebuilt, served: ServedModel) -> VersionAnswer:
     decision, study, policy = rebuilt.decision, rebuilt.study, served.policy
     if fault := mismatch(policy, study):
         raise UserError(fault)
-    actions = ACTIONS[decision["level"]]
-    allowed = np.isin(actions, decision["allowed"] or actions)
-    window = rebuilt.window[:, [NAMES.index(name) for name in policy.features]]
-    at = Situation(decision["level"], actions, window, rebuilt.depth, allowed, decision["problem"])
+    at = situation_of(policy, decision, rebuilt.window, rebuilt.inputs)
     mode, exploration = mode_and_exploration(study, arm_named(study, decision["arm"]))
     q, chances, critical = at.ask(policy, mode, exploration)
-    known: dict[str, float] = {
-        action: float(value)
-        for action, value, ok in zip(actions, q, allowed, strict=True)
-        if ok and not np.isnan(value)
-    }
+    known = {action: float(value) for action, value in zip(at.actions, q, strict=True) if not np.isnan(value)}
     best = max(known, key=known.__getitem__, default=None)
     return VersionAnswer(
         model=served.name,
         version=served.version,
         served=(served.name, served.version) == (decision["model"], decision["model_version"]),
         q=known,
-        probabilities={action: float(p) for action, p, ok in zip(actions, chances, allowed, strict=True) if ok},
+        probabilities=dict(zip(at.actions, chances.tolist(), strict=True)),
         best=best,
         critical=critical,
         why_critical=_why_critical(policy, at, critical) if len(known) > 1 else "There was no choice that it knows.",
@@ -145,23 +130,28 @@ def _version_answer(rebuilt: Rebuilt, served: ServedModel) -> VersionAnswer:
 
 
 def _why_critical(policy: Policy, at: Situation, critical: bool) -> str:
-    level = policy.levels[at.level]
-    threshold = level.by_problem.get(at.problem or "", level.pooled).gap_threshold
+    own = policy.at(at.point)
+    assert own
+    head, test = own.pooled, None
+    if isinstance(own, PointPolicy):
+        head, test = own.by_problem.get(at.problem or "", head), own.reward_test
+    threshold = head.gap_threshold
     gap = q_gap(at.ask(policy, "critical_optimal")[0][None], at.allowed[None])[0]
     side = "above" if gap > threshold else "not above"
     text = f"The gap between its best and worst action is {gap:.3g}, {side} the threshold of {threshold:.3g}."
-    if (test := level.reward_test) and not gap > threshold:
+    if test and not gap > threshold:
         verdict = "But an action's inferred reward lies outside" if critical else "Every inferred reward lies within"
         text += f" {verdict} {test.low:.3g} to {test.high:.3g}."
     return text
 
 
 def _drivers(policy: Policy, at: Situation, action: str, mode: Mode | None) -> list[FeatureEffect]:
-    _, effects = lead_and_effects(policy, at, action, range(len(policy.features)), mode)
-    meaning = meanings(policy.skill_slots)
+    names = input_names(policy, at.point)
+    _, effects = lead_and_effects(policy, at, action, range(len(names)), mode)
+    values = [*at.window[-1], *(() if at.attributes is None else at.attributes[at.actions.index(action)])]
     return [
         FeatureEffect(
-            name := policy.features[column], meaning[name], float(at.window[-1, column]), float(effects[column])
+            names[column], meaning(names[column], policy.skill_slots), float(values[column]), float(effects[column])
         )
         for column in np.argsort(-np.abs(effects))[:FEATURES_SHOWN]
         if effects[column]

@@ -10,10 +10,13 @@ from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.contract.identity import pseudonym
 from features.contract.study import Study
+from features.counting import MASTERY_DIGITS
 from features.fold import Fold
+from features.inputs import Inputs
 from features.records import Records
 from features.warehouse.home import Home
-from registry.policy import WINDOW, Floats
+from features.warehouse.stored_events import AS_SENT, stored_event
+from registry.layers import WINDOW, Floats
 from tutorloop.rows import Row, fetch_rows
 
 
@@ -25,14 +28,22 @@ class Rebuilt:
     events: int
     window: Floats
     """[3, feature], the decision's own state last."""
-    depth: int
+    inputs: list[Inputs]
+    """What goes with the window's last rows, which are the real ones."""
 
     @property
     def differences(self) -> list[Row]:
         """The features whose rebuilt value is not exactly the served one."""
         rebuilt = (None if np.isnan(value) else float(value) for value in self.window[-1])
         pairs = zip(NAMES, map(self.decision.get, NAMES), rebuilt, strict=True)
-        return [{"feature": name, "served": served, "rebuilt": own} for name, served, own in pairs if served != own]
+        now, recorded = self.inputs[-1], recorded_inputs(self.decision)
+        every = [*pairs, ("scores", recorded.scores, now.scores), ("mastery", recorded.mastery, now.mastery)]
+        return [{"feature": name, "served": served, "rebuilt": own} for name, served, own in every if served != own]
+
+
+def recorded_inputs(decision: Row) -> Inputs:
+    mastery = None if decision["mastery"] is None else round(decision["mastery"], MASTERY_DIGITS)
+    return Inputs(decision["context"], decision["scores"], mastery, decision["default_action"])
 
 
 def find_decision(connection: DuckDBPyConnection, home: Home, id: str, study: str | None, student: str | None) -> Row:
@@ -57,8 +68,9 @@ def find_decision(connection: DuckDBPyConnection, home: Home, id: str, study: st
 def rebuild(connection: DuckDBPyConnection, home: Home, decision: Row) -> Rebuilt:
     """Fold the student's events up to the decision, each under the study file that was being served at its time."""
     who = {"study": decision["study"], "student": decision["student"], "live": decision["source"] == "live"}
-    query = """FROM stored.events WHERE study = $study AND student = $student AND (source = 'live') = $live
-               AND seq <= $seq ORDER BY seq"""
+    query = f"""SELECT id, received, level IS NOT NULL AND point IS NULL AS from_format_1, to_json(event) AS json
+                FROM (SELECT {AS_SENT} FROM stored.events WHERE study = $study AND student = $student
+                      AND (source = 'live') = $live AND seq <= $seq) AS event ORDER BY seq"""
     events = fetch_rows(connection, query, seq=decision["seq"], **who)
     if not events or events[-1]["id"] != decision["id"]:
         raise UserError(f"decision {decision['id']} came from a decision table, so it has no events to rebuild from")
@@ -71,10 +83,14 @@ def rebuild(connection: DuckDBPyConnection, home: Home, decision: Row) -> Rebuil
             if changes[at - 1]["study"] is not study:
                 study = changes[at - 1]["study"]
                 fold.reload_studies()
-        folded.extend(fold.apply([{key: value for key, value in event.items() if value is not None}]).records)
+        folded.extend(fold.apply([stored_event(event["json"])]).records)
     states = np.frombuffer(folded.states, np.float32).reshape(-1, len(NAMES))
-    rows = states[[made.level == decision["level"] for made in folded.decisions]][-WINDOW:]
-    return Rebuilt(decision, study, len(events), np.pad(rows, ((WINDOW - len(rows), 0), (0, 0))), len(rows))
+    rows = [row for row, made in enumerate(folded.decisions) if made.point == decision["point"]][-WINDOW:]
+    earlier = (folded.decisions[row] for row in rows)
+    inputs = [Inputs(made.context, made.scores, made.mastery, made.default_action) for made in earlier]
+    if any(event["from_format_1"] for event in events):  # the worker counted scores and mastery only from the upgrade
+        inputs[-1] = recorded_inputs(decision)
+    return Rebuilt(decision, study, len(events), np.pad(states[rows], ((WINDOW - len(rows), 0), (0, 0))), inputs)
 
 
 def _study_changes(connection: DuckDBPyConnection, study: str) -> list[Row]:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from tutorloop.inspection.explanation import DecisionDetails, VersionAnswer
-from tutorloop.web import number, percent
+from tutorloop.web import leading_actions, number, percent
 
 
 def render(explanation: DecisionDetails) -> str:
     decision = explanation.decision
-    place = ", ".join(filter(None, (decision["problem"], decision["step"]))) or f"a {decision['level']}"
+    own_point = decision["point"] != decision["level"] and decision["point"]
+    place = ", ".join(filter(None, (own_point, decision["problem"], decision["step"]))) or f"a {decision['level']}"
     lines = [
         f"Decision {decision['id']} on {place}, for {decision['student']} in study {decision['study']}",
         explanation.summary,
         *([f"The student's message: {decision['message']}"] if decision["message"] else []),
+        *([f"The tutor's context: {decision['context']}"] if decision["context"] else []),
         *_values(explanation.q, explanation.probabilities),
         explanation.state_check,
         *(line for answer in explanation.opinions for line in _version_answer(answer)),
@@ -23,8 +25,12 @@ def render(explanation: DecisionDetails) -> str:
 
 
 def _values(q: dict[str, float], probabilities: dict[str, float]) -> Iterator[str]:
-    for action in probabilities or q:
-        yield f"  {action:<7} Q {number(q.get(action)):>8}   chance {percent(probabilities.get(action)):>4}"
+    actions = leading_actions(q, probabilities)
+    width = max(map(len, ["elicit ", *actions]))
+    for action in actions:
+        yield f"  {action:<{width}} Q {number(q.get(action)):>8}   chance {percent(probabilities.get(action)):>4}"
+    if others := len(probabilities or q) - len(actions):
+        yield f"  and {others} more"
 
 
 def _version_answer(answer: VersionAnswer) -> Iterator[str]:

@@ -78,7 +78,7 @@ class Analysis:
             Table("repeated_measures", "Improvement from the pretest", "Repeated measures.", [*self._improvement()]),
             Table(
                 "correlations",
-                "Correlations with the post-test",
+                f"Correlations with the {self.sample.main_name}",
                 "Pearson's r between students, whatever their class. Exploratory, uncorrected, and not causal.",
                 [*self._correlations()],
             ),
@@ -127,7 +127,7 @@ class Analysis:
         if len(shares) < 2 or self.assigned.empty:
             return []
         kept = self.assigned[self.assigned["stage"] != "excluded"]
-        kept = kept.assign(completed=kept["posttest"].notna().astype(float))
+        kept = kept.assign(completed=kept[self.sample.main].notna().astype(float))
         ratio = statistics.sample_ratio(self.assigned, shares)
         by_class = ArmModel.of(kept, "completed") if self.sample.by_class else None
         balance = self.model("pretest") if self.covariate else None
@@ -166,7 +166,7 @@ class Analysis:
         return [*arms, ("(all)", self.analysed)] if len(arms) > 1 else arms
 
     def _improvement(self) -> Iterator[Row]:
-        for test in self.sample.tests if self.covariate else ():
+        for test in (name for name in self.sample.tests if self.covariate and name != "reward"):
             for arm, students in self._groups():
                 if row := statistics.improvement(students, "pretest", test, self.alpha):
                     yield {"measure": test, "arm": arm} | row
@@ -174,12 +174,12 @@ class Analysis:
     def _correlations(self) -> Iterator[Row]:
         for measure in [*filter(None, [self.covariate]), *self.sample.activity]:
             for arm, students in self._groups():
-                if row := statistics.correlation(students, measure, "posttest", self.alpha):
+                if row := statistics.correlation(students, measure, self.sample.main, self.alpha):
                     yield {"measure": measure, "arm": arm} | row
 
     @cached_property
     def findings(self) -> list[Finding]:
-        model = self.model("posttest", self.covariate)
+        model = self.model(self.sample.main, self.covariate)
         tests = zip(self._contrasts(model), self._equivalence(model), strict=True) if model else ()
         return [self._finding(contrast, equivalence["p_holm"]) for contrast, equivalence in tests]
 
@@ -196,14 +196,14 @@ class Analysis:
         else:
             verdict, claim = "inconclusive", f"{arm} against {versus} is not settled"
         interval = f"{self.confidence} interval {figure(row['low'])} to {figure(row['high'])}"
-        numbers = f"post-test difference {figure(row['difference'])} ({interval}), d = {row['d']:.2f}"
+        numbers = f"{self.sample.main_name} difference {figure(row['difference'])} ({interval}), d = {row['d']:.2f}"
         test, p = (" for equivalence", equivalence_p) if verdict == "equivalent" else ("", row["p_holm"])
         return Finding(verdict, claim, f"{numbers}, Holm's p{test} {p_value(p, sign=True)}", row)
 
     @cached_property
     def detectable_d(self) -> float | None:
         """At 80% power, with the units that were analysed; before any were, with the students assigned."""
-        model = self.model("posttest", self.covariate)
+        model = self.model(self.sample.main, self.covariate)
         students = self.analysed if model else self.assigned
         units = students.groupby("arm")["unit"].nunique()
         if len(units) < 2 or (self.sample.by_class and not model):
@@ -230,7 +230,7 @@ class Analysis:
                 stages.get("in_progress", 0) > 0
             ),
             "There are too few classes to estimate the error between them, so no arms are compared.": (
-                self.sample.by_class and not self.analysed.empty and not self.model("posttest", self.covariate)
+                self.sample.by_class and not self.analysed.empty and not self.model(self.sample.main, self.covariate)
             ),
             "report.control names no arm that has students, so every pair of arms is compared.": (
                 self.study.report.control not in (None, *self.arms)
@@ -239,7 +239,7 @@ class Analysis:
                 (self.assigned.groupby("unit")["arm"].nunique() > 1).any()
             ),
             "The tests' full marks are unknown, so gains assume one scale. Set reward.max_scores in the study file.": (
-                bool(self.covariate) and not self.sample.scores_are_shares
+                bool(self.covariate) and not self.sample.scores_are_shares and self.sample.main != "reward"
             ),
         }
         return [text for text, applies in warnings.items() if applies]

@@ -7,34 +7,50 @@ import pandas as pd
 from duckdb import DuckDBPyConnection
 
 from features.contract.errors import UserError
+from features.contract.events import LEVEL_OF
 from features.contract.study import Study
 from features.timing import working_seconds
-from features.warehouse.views import IS_ADMINISTRATIVE
+from features.warehouse.views import IS_UNTIMED
 from tutorloop.rows import Row, fetch_rows
 
 NO_ARM = "(no arm)"
 STAGES = ("excluded", "in_progress", "dropped", "no_pretest", "analysed")
 
 _TRAINING_EVENTS = f"""
-FROM events JOIN episodes USING (study, student)
-WHERE study = $study AND NOT {IS_ADMINISTRATIVE} AND phase IS DISTINCT FROM 'test'
-  AND coalesce(time <= posttest_at, true)
+FROM events JOIN students USING (study, student)
+WHERE study = $study AND NOT {IS_UNTIMED} AND phase IS DISTINCT FROM 'test'
+  AND (measure = 'reward' OR coalesce(time <= posttest_at, true))
 """
 _STUDENTS = f"""
 WITH taught AS (
     SELECT student, count_if(action = 'PS')::INT AS "PS", count_if(action = 'WE')::INT AS "WE",
            count_if(action = 'FWE')::INT AS "FWE",
            count_if(action = 'elicit')::INT AS elicit, count_if(action = 'tell')::INT AS tell,
-           avg(critical::INT) FILTER (level = 'problem' AND len(allowed) > 1) AS critical_problem_share,
-           avg(critical::INT) FILTER (level = 'step' AND len(allowed) > 1) AS critical_step_share
-    FROM transitions WHERE study = $study AND action IS NOT NULL GROUP BY student
+           avg(critical::INT) FILTER (point = 'problem' AND len(allowed) > 1) AS critical_problem_share,
+           avg(critical::INT) FILTER (point = 'step' AND len(allowed) > 1) AS critical_step_share
+    FROM transitions WHERE study = $study AND action IS NOT NULL AND point IN ('problem', 'step') GROUP BY student
 ), worked AS (
     SELECT student, count_if(type = 'hint')::INT AS hints {_TRAINING_EVENTS} GROUP BY student
 )
 SELECT student, arm, class_id, stratum, status, excluded, started IS NOT NULL AS attended, pretest, posttest,
-       taught.* EXCLUDE (student), hints
-FROM episodes LEFT JOIN taught USING (student) LEFT JOIN worked USING (student)
+       outcome, measure, taught.* EXCLUDE (student), hints
+FROM students LEFT JOIN taught USING (student) LEFT JOIN worked USING (student)
 WHERE study = $study AND consent ORDER BY student
+"""
+_OWN_ACTIONS = """
+WITH shown AS (
+    SELECT student, point || ': ' || action AS name FROM transitions
+    WHERE study = $study AND attributes IS NULL AND action IS NOT NULL
+      AND NOT (point IN ('problem', 'step') AND list_contains($built_in, action))
+)
+SELECT student, name, count(*) AS n FROM shown
+WHERE name IN (SELECT name FROM shown GROUP BY name ORDER BY count(*) DESC, name LIMIT 20) GROUP BY ALL
+"""
+_GRADES = """
+SELECT student, test, is_pretest, is_posttest, shares, avg(value) AS value, avg(gain) AS gain,
+       avg(sqrt_nlg) AS sqrt_nlg, avg(nlg) AS nlg
+FROM (FROM stored.gains WHERE study = ? QUALIFY rank() OVER (PARTITION BY student, test ORDER BY unit IS NOT NULL) = 1)
+GROUP BY ALL
 """
 _TIMES = f"SELECT student, source = 'live' AS live, seq, epoch(time) AS time_s, session {_TRAINING_EVENTS} AND NOT late"
 _SERVED = """
@@ -51,12 +67,21 @@ class Sample:
     students: pd.DataFrame
     """`arm`, `unit`, `stage`, `stratum`, `excluded`, `pretest`, `posttest`, and a column for each other measure."""
     tests: list[str]
-    """The post-tests, the main one first."""
+    """The post-tests, the main one first. Where no test counts, the first is `reward`."""
     gains: list[str]
     activity: list[str]
     scores_are_shares: bool
     served: list[Row]
     """How many decisions each model version made in each arm."""
+
+    @property
+    def main(self) -> str:
+        """The measure that the findings are about."""
+        return self.tests[0]
+
+    @property
+    def main_name(self) -> str:
+        return "post-test" if self.main == "posttest" else "total reward"
 
     @property
     def by_class(self) -> bool:
@@ -80,24 +105,35 @@ def read_sample(connection: DuckDBPyConnection, study: Study) -> Sample:
         raise UserError(
             f"study {study.name} has no students to report on; name another with --study, or import its scores"
         )
-    if students["posttest"].isna().all() and (students["status"] == "complete").any():
+    if students["posttest"].isna().all() and (students["measure"] == "table").any():
         raise UserError(f"study {study.name} has a decision table's rewards, but no test scores; import a score table")
     students["minutes"] = students["student"].map(_working_minutes(connection, study))
     students = students.astype(dict.fromkeys(("pretest", "posttest", *_ACTIVITY), float))
-    grades = connection.execute("FROM stored.gains WHERE study = ?", [study.name]).df()
+    grades = connection.execute(_GRADES, [study.name]).df()
     shares, posttests = bool(grades["shares"].all()), _posttests(grades, students)
     for name, rows in posttests.items():
         students[name] = students["student"].map(rows["value"]).astype(float)
     students["arm"] = students["arm"].fillna(NO_ARM if students["arm"].notna().any() else "all")
     students["unit"] = _units(students, study)
-    students["stage"] = _stages(students)
+    by_reward = (students["measure"] == "reward").any()
+    tests, students["reward"] = ["reward"] * int(by_reward) + [*posttests], students["outcome"].astype(float)
+    students["stage"] = _stages(students, tests[0])
     gains = _add_gains(students, posttests, study, shares)
-    activity = [name for name in _ACTIVITY if students[name].fillna(0).any()]
+    gains += ["outcome"] * int(students["measure"].str.endswith("+reward").any())
+    activity = [name for name in _ACTIVITY if students[name].fillna(0).any()] + _add_actions(
+        connection, students, study
+    )
     rank = {arm: position for position, arm in enumerate(study.arms)}
     students = students.sort_values("arm").sort_values("arm", key=lambda arms: arms.map(rank), kind="stable")
-    return Sample(
-        study, students, [*posttests], gains, activity, shares, fetch_rows(connection, _SERVED, study=study.name)
-    )
+    return Sample(study, students, tests, gains, activity, shares, fetch_rows(connection, _SERVED, study=study.name))
+
+
+def _add_actions(connection: DuckDBPyConnection, students: pd.DataFrame, study: Study) -> list[str]:
+    """How often each student met the commonest of the tutor's own actions."""
+    counts = connection.execute(_OWN_ACTIONS, {"study": study.name, "built_in": list(LEVEL_OF)}).df()
+    for name, rows in counts.set_index("student").groupby("name"):
+        students[name] = students["student"].map(rows["n"]).fillna(0).where(students["attended"]).astype(float)
+    return sorted(set(counts["name"]))
 
 
 def _working_minutes(connection: DuckDBPyConnection, study: Study) -> dict[str, float]:
@@ -113,7 +149,7 @@ def _working_minutes(connection: DuckDBPyConnection, study: Study) -> dict[str, 
 
 def _posttests(grades: pd.DataFrame, students: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Each post-test's grades by student, the main one first, under a name that no other column has."""
-    grades, taken = grades.set_index("student"), {*students.columns, "unit", "stage", "gain"}
+    grades, taken = grades.set_index("student"), {*students.columns, "unit", "stage", "gain", "reward"}
     further = grades[~(grades["is_pretest"] | grades["is_posttest"])].groupby("test")
     main = {"posttest": grades[grades["is_posttest"]]}
     return main | {f"{test} test" if test in taken else str(test): rows for test, rows in further}
@@ -127,9 +163,9 @@ def _units(students: pd.DataFrame, study: Study) -> "pd.Series[str]":
     return students["class_id"].fillna("student " + students["student"])
 
 
-def _stages(students: pd.DataFrame) -> np.ndarray:
+def _stages(students: pd.DataFrame, main: str) -> np.ndarray:
     """A score table is final: where nobody was seen in the tutor, a missing post-test is attrition."""
-    tested = students["posttest"].notna()
+    tested = students[main].notna()
     running = students["attended"].any() or not tested.any()
     conditions = {
         "excluded": students["status"] == "excluded",

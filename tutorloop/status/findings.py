@@ -8,7 +8,7 @@ from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
-from features.warehouse.scores import misnamed_tests
+from features.warehouse.scores import grading_notes, misnamed_tests
 from streams.control.deployments import latest_deployments
 from streams.kafka.lag import lag
 from streams.kafka.settings import KafkaSettings
@@ -31,11 +31,17 @@ SELECT study, count(*) AS students, histogram(status) AS episodes,
        coalesce(histogram(excluded), MAP {}) AS exclusions,
        count(*) FILTER (outcome IS NULL AND excluded IS NULL) AS no_outcome,
        count(*) FILTER (posttest IS NOT NULL AND pretest IS NULL AND outcome IS NULL AND excluded IS NULL) AS no_pretest
-FROM episodes GROUP BY study ORDER BY study"""
+FROM students GROUP BY study ORDER BY study"""
 _LATE = "SELECT study, count(*) AS late_events FROM events WHERE late GROUP BY study"
 _STRAY = """
 SELECT study, count(*) AS stray_echoes FROM stored.echoes ANTI JOIN stored.decisions USING (study, student, id)
 GROUP BY study"""
+_REWARDS = """
+SELECT study, count(sent) FILTER (seq IS NOT NULL) AS rewards, count(*) FILTER (seq IS NULL) AS stray_rewards
+FROM stored.sent LEFT JOIN stored.decisions USING (study, student, id) GROUP BY study"""
+_POINTS = """
+SELECT study, map(list(point ORDER BY point), list(n ORDER BY point)) AS points
+FROM (SELECT study, point, count(*) AS n FROM decisions GROUP BY ALL) GROUP BY study"""
 _FILLED = (
     f"SELECT study, {', '.join(f'bool_or({name} <> 0) AS {name}' for name in NAMES)} FROM stored.decisions GROUP BY 1"
 )
@@ -80,12 +86,16 @@ async def _kafka(kafka: KafkaSettings) -> Row:
 
 
 def _studies(connection: duckdb.DuckDBPyConnection, home: Home) -> dict[str, Row]:
-    blank = dict.fromkeys(("decisions", "overridden", "never_echoed", "stray_echoes", "late_events"), 0)
+    blank = dict.fromkeys(
+        ("decisions", "overridden", "never_echoed", "stray_echoes", "late_events", "rewards", "stray_rewards"), 0
+    )
     studies: dict[str, Row] = {
-        row.pop("study"): {"unfilled_features": []} | blank | row for row in fetch_rows(connection, _STUDENTS)
+        row.pop("study"): {"unfilled_features": [], "points": {}} | blank | row
+        for row in fetch_rows(connection, _STUDENTS)
     }
     for name, study in studies.items():
         study["misnamed_tests"] = misnamed_tests(connection, home.study(name))
+        study["grading_notes"] = grading_notes(connection, name)
     unfilled = [
         {"study": row["study"], "unfilled_features": [name for name in NAMES if not row[name]]}
         for row in fetch_rows(connection, _FILLED)
@@ -94,6 +104,8 @@ def _studies(connection: duckdb.DuckDBPyConnection, home: Home) -> dict[str, Row
         *fetch_rows(connection, _DECISIONS),
         *fetch_rows(connection, _STRAY),
         *fetch_rows(connection, _LATE),
+        *fetch_rows(connection, _REWARDS),
+        *fetch_rows(connection, _POINTS),
         *unfilled,
     ]:
         studies.get(row.pop("study"), {}).update(row)

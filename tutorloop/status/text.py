@@ -1,6 +1,7 @@
 """The findings in words, each with its remedy."""
 
 from features.catalogue import NAMES
+from features.contract.events import ACTIONS
 from tutorloop.rows import Row
 
 
@@ -33,7 +34,7 @@ def status_text(status: Row) -> str:
 def _serving_lines(serving: Row) -> list[str]:
     lines = [f"  Serves {model} as {alias}." for alias, model in serving["models"].items()]
     refusals = [f"  ! The {alias} is refused: {reason}" for alias, reason in serving["refused"].items()]
-    return (lines or ["  Serves no model, so it explores at random."]) + refusals
+    return (lines or ["  Serves no model, so it explores: around the tutor's default, or else at random."]) + refusals
 
 
 def _data_lines(study: Row) -> list[str]:
@@ -46,7 +47,9 @@ def _data_lines(study: Row) -> list[str]:
         (study["overridden"], "{overridden:,} decisions were overridden, or echoed without `decision`, and are weaker "
                               "evidence."),
         (study["stray_echoes"], "{stray_echoes:,} echoes name no request of their student. Check their `decision`."),
-        (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` events, or import a gradebook."),
+        (study["stray_rewards"], "{stray_rewards:,} rewards name no request of their student. Check their `decision`."),
+        (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` or `reward` events, or import a "
+                              "gradebook."),
         (study["misnamed_tests"], "Scores have come, but {misnamed_tests}."),
         (study["no_pretest"], "{no_pretest:,} of them have a post-test, and lack only the pretest."),
         (study["late_events"], "{late_events:,} events came too late to move a feature. Send in order."),
@@ -55,4 +58,7 @@ def _data_lines(study: Row) -> list[str]:
     ]  # fmt: skip
     summary = f"  {study['students']:,} students ({episodes}); {study['decisions']:,} decisions."
     excluded = [f"  {count:,} excluded: {reason!r}" for reason, count in study["exclusions"].items()]
-    return [summary, *excluded, *(f"  ! {text.format(**study)}" for found, text in findings if found)]
+    points = [f"  {count:,} at the point {name!r}" for name, count in study["points"].items() if name not in ACTIONS]
+    rewards = [f"  {study['rewards']:,} have a reward."] if study["rewards"] else []
+    warnings = [text.format(**study) for found, text in findings if found] + study["grading_notes"]
+    return [summary, *points[:20], *rewards, *excluded, *(f"  ! {text}" for text in warnings)]

@@ -3,8 +3,13 @@
 from datetime import datetime
 from functools import cache
 from math import isfinite
+from zlib import crc32
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from features.contract.events import LEVEL_OF
+
+OWN_COLOURS, LISTED_ACTIONS = 7, 10
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -25,10 +30,24 @@ def moment(time: datetime | None) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M}" if time else number(None)
 
 
+def colour(action: str) -> str:
+    """A class of style.css. The same name always gets the same one."""
+    return f"a-{action}" if action in LEVEL_OF else f"a-{crc32(action.encode()) % OWN_COLOURS}"
+
+
+def leading_actions(q: dict[str, float], probabilities: dict[str, float]) -> list[str]:
+    """All of a few actions, in their order; of many, the best."""
+    actions = list(probabilities or q)
+    if len(actions) > LISTED_ACTIONS:
+        actions.sort(key=lambda action: (-probabilities.get(action, 0), -q.get(action, 0)))
+    return actions[:LISTED_ACTIONS]
+
+
 @cache
 def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"number": number, "percent": percent, "moment": moment}
+    environment.filters |= {"colour": colour, "leading_actions": leading_actions}
     return environment

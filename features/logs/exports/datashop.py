@@ -29,7 +29,7 @@ _COLUMNS = [
 
 def write_transactions(selection: Selection, target: Path) -> dict[str, int]:
     study, connection = selection.only_study(), selection.connection
-    arms = f"(SELECT study, student, arm FROM {selection.rows('episodes')})"
+    arms = f"(SELECT study, student, arm FROM {selection.rows('students')})"
     rows = f"{selection.rows('transactions')} JOIN {arms} USING (study, student)"
     [(count, most_skills)] = connection.execute(f"SELECT count(*), max(len(skills)) FROM {rows}").fetchall()
     if not count:

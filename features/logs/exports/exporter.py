@@ -8,7 +8,6 @@ from typing import Literal
 import duckdb
 
 from features.contract.errors import UserError
-from features.contract.events import Level
 from features.logs.exports import arrays, datashop, tables
 from features.logs.exports.selection import Selection
 from features.warehouse import Warehouse
@@ -39,7 +38,7 @@ def export(
     *,
     study: str | None = None,
     views: tuple[str, ...] = (),
-    level: Level = "problem",
+    point: str | None = None,
     overwrite: bool = False,
 ) -> tuple[dict[str, int], int]:
     """Returns the rows written for each table, and how many students were left out for want of consent."""
@@ -50,7 +49,7 @@ def export(
         raise UserError(f"{target} is inside the home, which tutorloop manages; choose a place outside it")
     try:
         with pinned(warehouse) as connection, TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:
-            selection = Selection(connection, study, views, level)
+            selection = Selection(connection, study, views, point)
             counts = WRITERS[form](selection, Path(folder) / target.name)
             _move(Path(folder), target.parent, overwrite)
             return counts, selection.without_consent

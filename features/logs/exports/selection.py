@@ -3,7 +3,6 @@
 from duckdb import DuckDBPyConnection
 
 from features.contract.errors import UserError
-from features.contract.events import Level
 from features.warehouse.glossary import VIEWS
 from features.warehouse.views import among, literal
 
@@ -12,8 +11,10 @@ EXPORTED = tuple(view for view in VIEWS if view != "rejects")
 
 
 class Selection:
-    def __init__(self, connection: DuckDBPyConnection, study: str | None, views: tuple[str, ...], level: Level) -> None:
-        self.connection, self.views, self.level = connection, views or EXPORTED, level
+    def __init__(
+        self, connection: DuckDBPyConnection, study: str | None, views: tuple[str, ...], point: str | None
+    ) -> None:
+        self.connection, self.views, self.point = connection, views or EXPORTED, point
         if unknown := [view for view in views if view not in EXPORTED]:
             raise UserError(f"--view: {unknown[0]!r} cannot be exported; choose from {', '.join(EXPORTED)}")
         stored = [name for (name,) in connection.execute("SELECT DISTINCT study FROM episodes ORDER BY 1").fetchall()]
@@ -24,7 +25,7 @@ class Selection:
         self.studies = [study] if study else stored
         self._chosen = f"study IN ({', '.join(map(literal, self.studies))})"
         self._refused = connection.execute(
-            f"SELECT study, student FROM episodes WHERE NOT consent AND {self._chosen}"
+            f"SELECT study, student FROM students WHERE NOT consent AND {self._chosen}"
         ).fetchall()
         self.without_consent = len(self._refused)
 

@@ -60,8 +60,9 @@ def _write_files(
 
 def _in_order(selection: Selection, view: str) -> str:
     present = selection.connection.sql(f"FROM {view}").columns
+    by_unit = ["unit"] * (view in ("episodes", "scores"))
     order: list[str] = [
-        name for name in ("study", "student", "test", "position", "source", "seq", "since") if name in present
+        name for name in ("study", "student", *by_unit, "test", "position", "source", "seq", "since") if name in present
     ]
-    order = ["study", "student", "level", "position"] if view == "transitions" else order
+    order = ["study", "student", "unit", "point", "position"] if view == "transitions" else order
     return f"FROM {selection.rows(view)} ORDER BY " + ", ".join(order).replace("source", "source = 'live'")

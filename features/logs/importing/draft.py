@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from features.catalogue import NAMES
-from features.contract.events import LEVEL_OF, EventDict
+from features.contract.events import EventDict
 from features.contract.identity import Key
 from features.logs.importing.history import IMPORTED_WORK
 from features.logs.importing.summary import ANSWERS, Summary
@@ -51,8 +51,12 @@ class Draft:
         """The student's stored work is about to be added again, in a new order."""
         self.replaced.add(student)
         self.summary.report.note("some events predate stored ones, so their students' features were rebuilt")
-        self._events_again.update(ANSWERS.get(event.get("correct")) or event["type"] for event in work)
-        self._decisions_again.update(LEVEL_OF[event["action"]] for event in work if event["type"] == "shown")
+        self._events_again.update(_kind(event) for event in work)
+        self._decisions_again.update(
+            event.get("point") or event["level"]
+            for event in work
+            if event["type"] == "decision_request" or event.get("decision") == event["id"]
+        )
 
     def add_records(self, records: Records) -> None:
         self._unwritten.append(records.packed())
@@ -71,12 +75,12 @@ class Draft:
             if table == "events":
                 self.summary.count_events(frame)
             elif table == "decisions":
-                self.summary.count_decisions(frame["level"], frame.select(NAMES))
+                self.summary.count_decisions(frame["point"], frame.select(NAMES))
 
     def add_table(self, decisions: pl.DataFrame, features: pl.DataFrame) -> None:
         self._writing.result()
         self._batch.add("table_decisions", decisions.with_columns(*features, source=pl.lit(self.id)))
-        self.summary.count_decisions(decisions["level"], features)
+        self.summary.count_decisions(decisions["point"], features)
 
     def publish(self, inputs: list[InputFile], study: str) -> None:
         self._hand_over()
@@ -113,6 +117,11 @@ class Draft:
             for name in (counts["studies"] if file.kind == "events" else [study])
         ]
         self._batch.add("imports", pl.DataFrame(rows, schema_overrides={"features": pl.List(pl.String)}))
+
+
+def _kind(event: EventDict) -> str:
+    """As the summary counts it."""
+    return event["type"] if event.get("correct") is None else ANSWERS[event["correct"] is True]
 
 
 @contextmanager

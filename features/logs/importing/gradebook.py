@@ -41,13 +41,13 @@ class GradebookImport:
         self._working |= {student for name, student in draft.summary.students if name == study}
         stored = f"SELECT student, id FROM stored.events WHERE study = ? AND {IS_ADMINISTRATIVE}"
         self._ids = set(connection.execute(stored, [study]).fetchall())
-        latest = """SELECT student, test, score, max_score FROM stored.grades WHERE study = ?
-                    UNION ALL SELECT student, arm, NULL, NULL FROM events WHERE study = ? AND type = 'enrol'"""
+        latest = """SELECT student, test, score, max_score, unit FROM stored.grades WHERE study = ?
+                    UNION ALL SELECT student, arm, NULL, NULL, NULL FROM events WHERE study = ? AND type = 'enrol'"""
         self._standing = set(connection.execute(latest, [study, study]).fetchall())
         self._graded: set[str] = set()
         self._fold = Fold(home.study)
         for student, seq in self._last_seq.items():
-            self._fold.students[study, student] = StudentState(recent_ids=no_recent_ids(counted=seq))
+            self._fold.students[study, student] = StudentState(recent_ids=no_recent_ids(seq))
 
     def add(self, input_file: InputFile) -> None:
         summary = self._draft.summary
@@ -68,7 +68,7 @@ class GradebookImport:
 
     def _stands(self, event: EventDict) -> bool:
         """Whether this table was imported before, or the grade is the one that already counts."""
-        grade = (event["student"], event.get("test") or event["arm"], event.get("score"), event.get("max_score"))
+        grade = (event["student"], event.get("test") or event["arm"], *map(event.get, ("score", "max_score", "unit")))
         return (event["student"], event["id"]) in self._ids or grade in self._standing
 
     def _join(self, written: dict[str, str]) -> dict[str, str]:

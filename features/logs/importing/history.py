@@ -7,8 +7,9 @@ from itertools import groupby
 
 from duckdb import DuckDBPyConnection
 
-from features.contract.events import CONTRACT, EventDict
+from features.contract.events import EventDict
 from features.contract.identity import Key
+from features.warehouse.stored_events import AS_SENT, stored_event
 from features.warehouse.views import IS_ADMINISTRATIVE, among
 
 IMPORTED_WORK = f"source <> 'live' AND NOT {IS_ADMINISTRATIVE}"
@@ -40,12 +41,11 @@ class History:
 
     def events(self, students: set[Key]) -> Iterator[tuple[Key, list[EventDict]]]:
         """Each student's events in the order in which they counted: imported ones, then live ones, with `source`."""
-        query = """
-            SELECT study, student, source, to_json(event) FROM (
-                SELECT * REPLACE (strftime(time, '%Y-%m-%dT%H:%M:%S.%fZ') AS time) FROM events WHERE {}
-            ) AS event ORDER BY study, student, late, source = 'live', seq"""
+        query = f"""
+            SELECT study, student, source, to_json(event) FROM (SELECT {AS_SENT} FROM events WHERE {{}}) AS event
+            ORDER BY study, student, late, source = 'live', seq"""
         for key, own in groupby(self._select(query, students), lambda row: row[:2]):
-            yield key, [CONTRACT.validate_json(row[3]) | {"source": row[2]} for row in own]
+            yield key, [stored_event(row[3]) | {"source": row[2]} for row in own]
 
     def _select(self, query: str, students: set[Key]) -> Iterator[tuple]:
         if stored := students & self.students:

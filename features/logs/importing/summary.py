@@ -23,7 +23,7 @@ class Summary:
     events: Counter[str] = field(default_factory=Counter)
     """The new ones, by kind."""
     decisions: Counter[str] = field(default_factory=Counter)
-    """The new ones, by level."""
+    """The new ones, by point."""
     known: int = 0
     """Events and table rows that the warehouse already had."""
     ranges: dict[str, tuple[float, float] | None] = field(default_factory=dict)
@@ -36,8 +36,8 @@ class Summary:
         kind = pl.col("correct").replace_strict(ANSWERS, default=pl.col("type"))
         self.events.update(dict(events.group_by(kind).len().iter_rows()))
 
-    def count_decisions(self, levels: pl.Series, features: pl.DataFrame) -> None:
-        self.decisions.update(dict(levels.value_counts().iter_rows()))
+    def count_decisions(self, points: pl.Series, features: pl.DataFrame) -> None:
+        self.decisions.update(dict(points.value_counts().iter_rows()))
         for column in features:
             ends: list[Any] = [end for end in (column.min(), column.max()) if end is not None]
             ends += self.ranges.get(column.name) or ()

@@ -3,18 +3,15 @@
 import polars as pl
 from duckdb import DuckDBPyConnection
 
-from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.logs.importing.draft import Draft
 from features.logs.importing.summary import FORGOTTEN
 from features.logs.readers.formats import InputFile
 from features.warehouse.frames import conform
 from features.warehouse.pseudonyms import Pseudonymiser
-from features.warehouse.schema import TABLES
+from features.warehouse.schema import stored_name
 
 _CONTENT = ["shown", "reward", "problem"]
-_VIEWS_OWN = "position decided done outcome measure chosen_by overridden own_draw"
-_TAKEN = {*TABLES["decisions"], *TABLES["table_decisions"], *_VIEWS_OWN.split()} - set(NAMES)
 
 
 class TableImport:
@@ -54,9 +51,7 @@ class TableImport:
             )
 
     def _renamed(self, features: pl.DataFrame) -> pl.DataFrame:
-        """A feature may not take the name of one of the views' own columns."""
-        taken = {name.lower() for name in _TAKEN}
-        names = {name: f"state_{name}" for name in features.columns if name.lower() in taken}
+        names = {name: stored_name(name) for name in features.columns if stored_name(name) != name}
         for name, new_name in names.items():
             self._draft.summary.report.note(f"the feature {name} is stored as {new_name}: the views use its name")
         return features.rename(names)

@@ -5,14 +5,15 @@ from io import BytesIO
 import pandas as pd
 import polars as pl
 import polars.selectors as cs
+from msgspec import json
 
 from features.contract.errors import UserError
-from features.contract.events import ADMINISTRATIVE, WORK
+from features.contract.events import UNTIMED, WORK
 from features.logs.readers.inputs import MemoryFile
 from features.logs.readers.values import key
 
 _ENVELOPE = {"id", "student", "time", "type"}
-_COMMON_TYPES = [*WORK, *ADMINISTRATIVE, "decision_request", "shown"]
+_COMMON_TYPES = [*WORK, *UNTIMED, "decision_request", "shown"]
 _MIXED = ("mixed", "mixed-integer")
 
 
@@ -29,11 +30,29 @@ def frame_as_file(frame: object, name: str) -> MemoryFile:
         raise UserError(f"{name} has no rows")
     content = BytesIO()
     if set(table.columns) >= _ENVELOPE and table["type"].cast(pl.String).is_in(_COMMON_TYPES).any():
-        table.write_ndjson(content)
+        _write_events(table, content)
     else:
         skills = [column for column in table.select(cs.list()).columns if key(column) in ("skill", "skills")]
         table.with_columns(pl.col(skills).cast(pl.List(pl.String)).list.join("~~")).write_parquet(content)
     return MemoryFile(name, content.getvalue())
+
+
+def _write_events(table: pl.DataFrame, content: BytesIO) -> None:
+    """`context` and `attributes` may be structs, or JSON text as in the views. A struct has every row's keys."""
+    if not (objects := [name for name in ("context", "attributes") if name in table]):
+        table.write_ndjson(content)
+        return
+    for line, cells in zip(
+        table.drop(objects).write_ndjson().split("\n"), table.select(objects).iter_rows(), strict=False
+    ):
+        members = (f',"{name}":{_as_json(cell)}' for name, cell in zip(objects, cells, strict=True) if cell)
+        content.write(f"{line[:-1]}{''.join(members)}}}\n".encode())
+
+
+def _as_json(cell: object) -> str:
+    if isinstance(cell, dict):
+        cell = json.encode({name: value for name, value in cell.items() if value is not None}).decode()
+    return str(cell).replace("\n", " ")
 
 
 def _from_pandas(frame: pd.DataFrame, name: str) -> pl.DataFrame:
@@ -42,7 +61,13 @@ def _from_pandas(frame: pd.DataFrame, name: str) -> pl.DataFrame:
     frame = (frame.reset_index(named_index) if named_index else frame).rename(columns=str)
     if frame.columns.has_duplicates:
         raise UserError(f"{name}: two columns are named {frame.columns[frame.columns.duplicated()][0]!r}; rename one")
+    objects = frame.columns.intersection(["context", "attributes"])
+    frame = frame.assign(**{name: frame[name].map(_dict_as_json) for name in objects})
     return pl.from_pandas(frame.astype({column: "string" for column, values in frame.items() if _is_mixed(values)}))
+
+
+def _dict_as_json(cell: object) -> object:
+    return json.encode(cell, enc_hook=lambda number: number.item()).decode() if isinstance(cell, dict) else cell
 
 
 def _is_mixed(values: pd.Series) -> bool:

@@ -1,6 +1,7 @@
 """Decision tables: a row for each decision, with the state before it, the action and the reward."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 import polars as pl
@@ -15,7 +16,7 @@ from features.logs.readers.table import Row, Table
 from features.logs.readers.values import MISSING, key, quoted
 
 LAB_ACTION = "priorTutorAction"
-LABELS = ("student", "action", "problem", "step", "level", "allowed")
+LABELS = ("student", "action", "problem", "step", "level", "point", "allowed")
 NUMBERS = ("reward", "propensity", "pretest")
 NEVER_STATE = frozenset({"", "unnamed0", "study", "posttest", "time", "id", "arm", "course", "session", "done"}) | {
     key(prefix + action) for prefix in "pq" for action in LEVEL_OF
@@ -30,7 +31,7 @@ def read_decisions(table: Table, report: ReadReport) -> tuple[pl.DataFrame, pl.D
     header, lab = table.header, table.header.has(LAB_ACTION)
     named = {name: name for name in (*LABELS, *NUMBERS)}
     if lab:  # its Level is a feature
-        named |= {"action": LAB_ACTION, "problem": "currProb", "level": ""}
+        named |= {"action": LAB_ACTION, "problem": "currProb", "level": "", "point": ""}
     columns = {ours: header.find(theirs)[0] for ours, theirs in named.items() if header.has(theirs)}
     others = [at for at, found in enumerate(header.keys) if at not in columns.values() and found not in NEVER_STATE]
     _check_names(table, [*columns.values(), *others])
@@ -44,6 +45,8 @@ def read_decisions(table: Table, report: ReadReport) -> tuple[pl.DataFrame, pl.D
     features = pl.DataFrame([cells[str(at)].cast(pl.Float32).alias(header.names[at]) for at in others])
     if "level" in decisions and not set(decisions["level"].drop_nulls().str.to_lowercase()) <= set(ACTIONS):
         features = features.with_columns(_own_level(decisions.drop_in_place("level")))
+    if "point" in decisions and (numbered := _own_level(decisions["point"])):
+        features, decisions = features.with_columns(numbered), decisions.drop("point")
     decisions = _describe(_ordered(decisions.with_row_index("row"), table), table, lab)
     features = features[decisions["row"]] if features.width else features
     if lab:
@@ -60,7 +63,7 @@ def _known_rewards() -> pl.Expr:
 
 
 def _own_level(level: pl.Series) -> list[pl.Series]:
-    """A `level` that is not `problem` or `step` is the tutor's own, and part of the state if it is a number."""
+    """A `level` that is not `problem` or `step` is the tutor's own. Like `point`, it is state if it is a number."""
     numbers = level.cast(pl.Float32, strict=False)
     return [numbers] if numbers.null_count() == level.null_count() else []
 
@@ -108,7 +111,7 @@ def _batches(table: Table, report: ReadReport) -> Iterator[pl.DataFrame]:
 
 def _label(cells: pl.Series) -> pl.Series:
     if isinstance(cells.dtype, pl.List):
-        cells = cells.cast(pl.List(pl.String)).list.join(" ")
+        cells = cells.cast(pl.List(pl.String)).list.join("|")
     text = cells.cast(pl.String).str.strip_chars().str.normalize("NFC").str.replace(r"^(\d+)\.0$", "$1")
     return text.set(text.is_in(MISSING).fill_null(False), None)
 
@@ -169,28 +172,37 @@ def _ordered(decisions: pl.DataFrame, table: Table) -> pl.DataFrame:
             ordered = numbered.sort("student", "step")
             seq = pl.col("step").cast(pl.Int64) if (steps % 1 == 0).all() and (steps.abs() < 2**53).all() else place
             return ordered.with_columns(seq=seq, id=pl.format("step-{}", "step").str.strip_suffix(".0"))
-        again = ~pl.struct("student", "step", *{"problem", "level"} & set(decisions.columns)).is_first_distinct()
+        again = ~pl.struct(
+            "student", "step", *{"problem", "level", "point"} & set(decisions.columns)
+        ).is_first_distinct()
         _refuse(numbered, again, table, "the student has this step twice; remove the repeat, or the step column")
     ordered = decisions.sort("student", maintain_order=True)
     return ordered.with_columns(seq=place, id=pl.format("row-{}", place))
 
 
 def _describe(decisions: pl.DataFrame, table: Table, lab: bool) -> pl.DataFrame:
-    """Adds `shown`, `level` and `allowed`."""
+    """Adds `shown`, `level`, `point` and `allowed`."""
     written = decisions["action"].unique(maintain_order=True).to_list()
     if len(written) > MAX_ACTIONS:
         raise UserError(f"{table.path}: action has {len(written):,} values; the limit is {MAX_ACTIONS:,}")
     names = {text: _action(text, table) for text in written}
-    decisions = decisions.with_columns(shown=pl.col("action").replace_strict(names))
+    levels = {LEVEL_OF.get(name) for name in names.values()}
     level = pl.col("shown").replace_strict(LEVEL_OF, default="problem")
+    if None in levels and "problem" not in levels:  # a chat tutor's `tell` is one of its own moves
+        names, level = {text: table.actions.get(key(text), text) for text in written}, pl.lit("problem")
+    decisions = decisions.with_columns(shown=pl.col("action").replace_strict(names))
+    point = pl.col("point") if "point" in decisions else pl.lit(None, pl.String)
+    level = (
+        pl.when(point.is_in(list(ACTIONS))).then(point).when(point.is_not_null()).then(pl.lit("step")).otherwise(level)
+    )
     if "level" in decisions:
         level = pl.col("level").str.to_lowercase().fill_null(level)
-    decisions = decisions.with_columns(level=level)
-    among = ("level", "problem") if lab and "problem" in decisions else ("level",)
+    decisions = decisions.with_columns(level=level, point=point.fill_null(level))
+    among = ("point", "problem") if lab and "problem" in decisions else ("point",)
     allowed = pl.col("shown").unique().sort().implode().over(among)
     if "allowed" in decisions:
         lists = {
-            text: [_action(each, table) for each in text.translate(str.maketrans("[]'\",;|", " " * 7)).split()]
+            text: [names.get(each) or _action(each, table) for each in _listed(text, names)]
             for text in decisions["allowed"].drop_nulls().unique()
         }
         allowed = (
@@ -202,6 +214,12 @@ def _describe(decisions: pl.DataFrame, table: Table, lab: bool) -> pl.DataFrame:
         impossible = ~pl.col("propensity").is_between(0, 1, closed="right")
         _refuse(decisions, impossible, table, "propensity must be above 0 and at most 1, or empty if it is unknown")
     return decisions.drop("action", "step", strict=False)
+
+
+def _listed(text: str, written: Collection[str]) -> list[str]:
+    """The actions in a cell. Spaces part them too, unless they are within an action's name."""
+    parts = (part.strip("[]'\" ") for part in re.split("[,;|]", text))
+    return [name.strip("'\"") for part in parts for name in ([part] if part in written else part.split())]
 
 
 def _action(text: str, table: Table) -> str:

@@ -60,6 +60,7 @@ def _has_decisions(path: File) -> bool:
 
 def _with_starts(events: Iterator[EventDict]) -> Iterator[EventDict]:
     problems: dict[tuple[str, str], str | None] = {}
+    in_mid_step: set[tuple[tuple[str, str], str | None]] = set()
     for event in events:
         kind, problem = event["type"], event.get("problem")
         student = student_key(event)
@@ -67,7 +68,13 @@ def _with_starts(events: Iterator[EventDict]) -> Iterator[EventDict]:
             facts: EventDict = {name: event.get(name) for name in _FACTS}
             yield implied_start(event, **facts, id=f"start:{event['id']}"[:500])
             problems[student] = problem
-        elif kind in WORK and problem and problem != problems.get(student):
-            yield implied_start(event)
+        elif kind in WORK and problem:
+            if problem != problems.get(student) and (student, problem) not in in_mid_step:  # else another tab
+                yield implied_start(event)
             problems[student] = problem
+        worked_in = (student, problem or problems.get(student))
+        if kind == "hint" or (kind == "attempt" and event["correct"] is not True):
+            in_mid_step.add(worked_in)
+        elif kind in (*WORK, "problem_start", "problem_end", "skip", "restart"):
+            in_mid_step.discard(worked_in)
         yield event

@@ -1,4 +1,4 @@
-"""Score tables: a row for each student, with a pretest, a post-test, and perhaps an arm and further tests."""
+"""Score tables: a row for each student or each of their units, with tests and perhaps an arm."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ Grade = tuple[float, float | None]
 """The score, and the full marks where the cell gives them."""
 
 _NO_GRADE = frozenset({"", "absent", "ex", "excused", "missing"})
-_OWN_COLUMNS = frozenset({"", "student", "arm", "class", "time", "pretest", "posttest"})
+_OWN_COLUMNS = frozenset({"", "student", "arm", "class", "time", "unit", "pretest", "posttest"})
 _DATE_ALONE = re.compile(r"[^:]*[-/. ][^:]*[-/. ][^:]*?(.00:00:00)?")
 _NOT_A_TEST = re.compile(
     r"(?i:(\b|_)(id|no|number|row|index|unnamed|phone|zip|age|year|section|period|group|gain|nlg)(\b|_))|[a-z]I[Dd]$"
@@ -28,15 +28,16 @@ def read_scores(table: Table, report: ReadReport) -> Iterator[EventDict]:
     """Ids follow from the table's whole content: the same table adds nothing again, and a corrected one regrades."""
     table.settle_dates("time", report)
     tests = _tests(table, report)
+    by_unit = ["unit"] * table.header.has("unit")
     headed = {test: table.header.full_marks(test) for test in tests}
-    rows = sorted([row.text(name) for name in ("student", "arm", *tests)] for row in table.rows())
+    rows = sorted([row.text(name) for name in ("student", "arm", *tests, *by_unit)] for row in table.rows())
     edition = digest(rows, [*headed.values()])
-    now, earlier = datetime.now(UTC), dict[str, tuple[int, object]]()
+    now, earlier = datetime.now(UTC), dict[tuple[str, str], tuple[int, object]]()
 
     def read(row: Row) -> Iterator[EventDict]:
-        student, arm = row.text("student"), row.text("arm")
+        student, arm, unit = row.text("student"), row.text("arm"), row.text("unit")
         grades = {test: grade for test in tests if (grade := row.parsed(test, lambda text: parse_grade(text, table)))}
-        line, content = earlier.setdefault(spell(student), (row.line, (arm, grades)))
+        line, content = earlier.setdefault((spell(student), unit), (row.line, (arm, grades)))
         if content != (arm, grades):
             raise UserError(f"student {quoted(student)} has other scores on line {line}")
         if line != row.line or not (grades or arm):
@@ -45,7 +46,8 @@ def read_scores(table: Table, report: ReadReport) -> Iterator[EventDict]:
         if arm:
             yield make_event(id=f"{edition}-arm", type="enrol", time=now, arm=arm, **shared)
         for test, (score, full) in grades.items():
-            fields = {"id": f"{edition}-{digest(test)}", "time": _sitting(row) or now, "test": test}
+            name = f"{edition}-{digest(test, unit) if unit else digest(test)}"
+            fields = {"id": name, "time": _sitting(row) or now, "test": test, "unit": unit, "regrade": True}
             yield make_event(type="score", score=score, max_score=full or headed[test], **fields, **shared)
 
     return _one_spelling_of_arms(table.convert("student", read, report))

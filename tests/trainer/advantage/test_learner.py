@@ -16,7 +16,7 @@ from trainer.nuisance.ridge import held_out_ridge
 
 
 def q_values(policy, states, level="problem"):
-    states, actions = np.asarray(states, np.float32), policy.levels[level].actions
+    states, actions = np.asarray(states, np.float32), policy.points[level].actions
     allowed = np.ones((len(states), len(actions)), bool)
     return policy.replay(level, actions, states, np.arange(len(states)), allowed, np.full(len(states), ""))[0]
 
@@ -37,7 +37,7 @@ def test_q_values_are_the_expected_outcome_in_its_own_units():
 
 
 def test_half_of_the_logged_states_are_critical():
-    decisions = (corpus := logged()).levels["problem"]
+    decisions = (corpus := logged()).points["problem"]
     rows = decisions.state, decisions.episode, decisions.allowed, decisions.problem
     assert fit(corpus).policy.replay("problem", decisions.actions, *rows)[2].mean() == pytest.approx(0.5, abs=0.01)
 
@@ -61,12 +61,12 @@ def test_it_teaches_in_a_classroom(name, least):
 def test_an_action_given_to_strong_students_is_not_mistaken_for_a_good_one(known):
     corpus = logged(2000, 2, pay=lambda state, action: 2 * state[:, 1] - 0.4 * action, chances=favouring_ps)
     hidden = without_propensities(corpus)
-    partly = changed(hidden, propensity=corpus.levels["problem"].propensity)
+    partly = changed(hidden, propensity=corpus.points["problem"].propensity)
     assert best({"everything": corpus, "nothing": hidden}.get(known, partly), [[0, -1, 0], [0, 0.5, 0]]) == [0, 0]
 
 
 def test_immediate_rewards_are_used_where_the_sum_is_too_noisy():
-    decisions = (corpus := logged(100, 40)).levels["problem"]
+    decisions = (corpus := logged(100, 40)).points["problem"]
     reward = 0.3 * by_sign(decisions.state, decisions.action) + np.random.default_rng(1).normal(size=4000)
     corpus = replace(changed(corpus, reward=reward), outcome=np.bincount(decisions.episode, reward))
     assert fit(corpus).diagnostics.chosen["problem.target"] == "next reward"
@@ -74,12 +74,12 @@ def test_immediate_rewards_are_used_where_the_sum_is_too_noisy():
 
 
 def test_an_immediate_reward_that_costs_more_later_is_seen_through():
-    decisions = (corpus := logged(600, 3, pay=lambda state, action: -1.0 * action)).levels["problem"]
+    decisions = (corpus := logged(600, 3, pay=lambda state, action: -1.0 * action)).points["problem"]
     assert best(changed(corpus, reward=decisions.action * 1.0), [[0, 0, 0]]) == [0]
 
 
 def test_driving_weak_students_away_is_not_rewarded():
-    decisions = (corpus := logged(3000, 1, pay=lambda state, action: state[:, 1])).levels["problem"]
+    decisions = (corpus := logged(3000, 1, pay=lambda state, action: state[:, 1])).points["problem"]
     leaves = (decisions.action == 1) & (decisions.state[:, 1] < 0)
     assert best(replace(corpus, outcome=np.where(leaves, np.nan, corpus.outcome)), [[0, -1, 0]]) == [0]
 
@@ -91,7 +91,7 @@ def test_a_faded_example_is_valued_with_its_steps_well_chosen():
 
 
 def test_a_long_run_of_one_action_is_discouraged_where_the_data_cannot_speak():
-    decisions = (corpus := logged(200, 30, pay=nothing)).levels["problem"]
+    decisions = (corpus := logged(200, 30, pay=nothing)).points["problem"]
     state = decisions.state.copy()
     state[:, 2] = np.convolve(decisions.action - 0.5, [0, 1, 1, 1, 1, 1, 1])[: len(state)]
     assert best(changed(corpus, state=state), [[0, 0, -3], [0, 0, 3]]) == [1, 0]
@@ -99,12 +99,12 @@ def test_a_long_run_of_one_action_is_discouraged_where_the_data_cannot_speak():
 
 def test_an_action_that_was_never_shown_gets_no_value():
     corpus = logged(actions=("WE", "PS", "FWE"), chances=lambda state: np.tile([0.5, 0.5, 0], (len(state), 1)))
-    assert fit(corpus).policy.levels["problem"].actions == ("WE", "PS")
+    assert fit(corpus).policy.points["problem"].actions == ("WE", "PS")
 
 
 def test_nulls_outliers_constants_and_odd_lengths_do_no_harm():
     corpus = logged(400, np.resize([1, 3, 12], 400), features=6)
-    state = corpus.levels["problem"].state.copy()
+    state = corpus.points["problem"].state.copy()
     state[::7, 0], state[5, 0], state[:, 1], state[:, 2], state[::2, 3] = np.nan, 1e12, 4, np.nan, np.inf
     corpus = replace(changed(corpus, state=state), pretest=corpus.pretest * np.nan)
     assert best(corpus, [[-1, 9, 9, 0, 0, 0], [1, np.nan, 0, 0, 0, 0]]) == [0, 1]
@@ -121,7 +121,7 @@ def test_a_log_without_a_choice_is_refused():
 
 
 def test_an_action_that_a_problem_never_shows_was_no_alternative_there():
-    decisions = without_propensities(logged()).levels["problem"]
+    decisions = without_propensities(logged()).points["problem"]
     fixed = np.arange(len(decisions)) % 4 == 0
     decisions = replace(decisions, problem=np.where(fixed, "a", "b"), action=np.where(fixed, 1, decisions.action))
     chances = logging_probabilities(decisions, decisions.state)

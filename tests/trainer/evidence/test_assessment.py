@@ -72,14 +72,14 @@ def test_beating_the_log_is_not_enough_once_a_champion_serves():
 
 
 def test_a_gain_for_one_half_of_the_class_shows_there():
-    decisions = (corpus := logged(2000, 1, pay=nothing)).levels["problem"]
+    decisions = (corpus := logged(2000, 1, pay=nothing)).points["problem"]
     corpus = replace(corpus, outcome=corpus.outcome + 2 * decisions.action * (corpus.pretest < 0.5))
     low, high = judge(corpus, ALWAYS_PS).by_pretest.values()
     assert low.low < 1 < low.high and high.low < 0 < high.high < low.low
 
 
 def test_an_action_that_only_drives_weak_students_away_is_not_better():
-    decisions = (corpus := logged(4000, 1, pay=nothing)).levels["problem"]
+    decisions = (corpus := logged(4000, 1, pay=nothing)).points["problem"]
     leaves = (decisions.action == 1) & (corpus.outcome < -0.8)
     corpus = replace(
         corpus, outcome=np.where(leaves, np.nan, corpus.outcome), unfinished=leaves & (corpus.pretest < 0.5)
@@ -92,7 +92,7 @@ def test_an_action_that_only_drives_weak_students_away_is_not_better():
 
 
 def test_overrides_of_weak_students_do_not_flatter_the_overridden_action():
-    decisions = (corpus := logged(3000, 1, pay=nothing)).levels["problem"]
+    decisions = (corpus := logged(3000, 1, pay=nothing)).points["problem"]
     overridden = (decisions.action == 1) & (corpus.outcome < 0)
     propensity = np.where(overridden, np.nan, 0.5)
     meddled = changed(corpus, action=decisions.action * ~overridden, overridden=overridden, propensity=propensity)
@@ -102,7 +102,7 @@ def test_overrides_of_weak_students_do_not_flatter_the_overridden_action():
 
 
 def test_an_action_that_helps_once_and_harms_when_repeated_is_not_better():
-    decisions = (corpus := logged(3000, 4, pay=nothing)).levels["problem"]
+    decisions = (corpus := logged(3000, 4, pay=nothing)).points["problem"]
     solved = np.bincount(decisions.episode, decisions.action)
     evidence = judge(replace(corpus, outcome=corpus.outcome + 1.5 * solved - 0.33 * solved**2), ALWAYS_PS)
     assert evidence.verdict != "better"  # the true gain is -0.63, and the first-order sum +0.36
@@ -123,7 +123,7 @@ def test_estimated_propensities_give_an_estimate_and_no_verdict():
 
 
 def test_an_old_log_without_propensities_does_not_block_a_new_one_with_them():
-    decisions = (corpus := without_propensities(logged(600))).levels["problem"]
+    decisions = (corpus := without_propensities(logged(600))).points["problem"]
     evidence = judge(changed(corpus, propensity=np.where(decisions.episode < 200, np.nan, 0.5)))
     assert (evidence.verdict, evidence.over_logging.students) == ("better", 400)
 

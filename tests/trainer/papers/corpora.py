@@ -53,7 +53,7 @@ def corpus(**levels):
         pretest=np.full(len(outcome), np.nan),
         outcome=outcome,
         unfinished=np.zeros(len(outcome), bool),
-        levels=levels,
+        points=levels,
     )
 
 
@@ -94,7 +94,7 @@ def mdp_q(rewards=MDP_REWARD, allowed=None, *, discount=1.0, critical=(True,) * 
 
 
 def replayed(policy, source, level="problem", mode=None):
-    own = source.levels[level]
+    own = source.points[level]
     return policy.replay(level, own.actions, own.state, own.episode, own.allowed, own.problem, mode)
 
 

@@ -21,9 +21,9 @@ def test_pdis_weights_each_reward_by_the_ratios_so_far():
 @pytest.mark.parametrize("logged", [True, False])
 def test_pdis_is_exact_where_every_path_is_logged(logged):
     source, settings = mdp_corpus(), small({"rewards": "delayed", "grid.exploration": 0})
-    source.levels["problem"].propensity[:] = 1 / 3 if logged else np.nan
+    source.points["problem"].propensity[:] = 1 / 3 if logged else np.nan
     validation_set = Validation(next(make_tasks(source, settings)), source, settings)
-    gain, _ = validation_set.pdis(mdp_q()[source.levels["problem"].state.argmax(1)])
+    gain, _ = validation_set.pdis(mdp_q()[source.points["problem"].state.argmax(1)])
     assert gain == pytest.approx(mdp_q()[:2].max(1).mean() - source.outcome.mean(), rel=1e-3)
     assert validation_set.estimated != logged
 
@@ -31,7 +31,7 @@ def test_pdis_is_exact_where_every_path_is_logged(logged):
 def test_the_grid_ranks_twelve_models_serves_the_first_and_draws_both_figures():
     source = mdp_corpus(copies=4, delayed=True)
     result = fit(source, small(AUSIN))
-    ranking, network = json.loads(result.diagnostics.files["grid.json"]), result.policy.levels["problem"].pooled.q
+    ranking, network = json.loads(result.diagnostics.files["grid.json"]), result.policy.points["problem"].pooled.q
 
     assert len({row["model"] for row in ranking}) == 12
     assert ranking[0]["pdis"] == max(row["pdis"] for row in ranking) > 0

@@ -16,7 +16,7 @@ LOGGED = {"rewards": "delayed"}
 
 
 def states(source):
-    return source.levels["problem"].state.argmax(1)
+    return source.points["problem"].state.argmax(1)
 
 
 def test_the_main_network_chooses_among_allowed_actions_and_the_target_network_scores():
@@ -112,12 +112,12 @@ def test_the_hierarchy_learns_each_problems_steps_and_pools_the_rare_problem(rew
     # A delayed reward reaches back only through states that show the gain. A reward model would credit those states.
     source = corpora.hierarchical_corpus(gain_shows=rewards == "delayed")
     changes = {"rewards": rewards, "learner": learner, "per_problem": True, "dqn": {"iterations": 200, "batch": 400}}
-    policy, steps = fit(source, small(changes)).policy, source.levels["step"]
+    policy, steps = fit(source, small(changes)).policy, source.points["step"]
     best_step, best_option = (replayed(policy, source, level, "full")[0].argmax(1) for level in ("step", "problem"))
-    assert set(policy.levels["step"].by_problem) == {"a", "b"}
-    faded = source.levels["problem"].action[steps.parent] == 2
+    assert set(policy.points["step"].by_problem) == {"a", "b"}
+    faded = source.points["problem"].action[steps.parent] == 2
     assert [set(best_step[faded & (steps.problem == name)]) for name in "ab"] == [{0}, {1}]
-    assert set(best_option[source.levels["problem"].problem != "c"]) == {2}
+    assert set(best_option[source.points["problem"].problem != "c"]) == {2}
 
 
 def test_a_seed_reproduces_a_run_and_another_changes_it():

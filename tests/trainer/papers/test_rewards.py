@@ -107,8 +107,8 @@ def test_delayed_rewards_of_unshown_decisions_are_kept():
 
 def test_a_level_that_few_students_met_is_left_unlearned():
     source = hierarchical_corpus(30)
-    steps = source.levels["step"]
-    source.levels["step"], diagnostics = steps.take(steps.episode < 5), Diagnostics()
+    steps = source.points["step"]
+    source.points["step"], diagnostics = steps.take(steps.episode < 5), Diagnostics()
     assert [task.level for task in make_tasks(source, small(), diagnostics=diagnostics)] == ["problem"]
     assert diagnostics.notes[-1].startswith("No step-level policy was learned")
 
@@ -118,8 +118,8 @@ def test_the_outcome_is_split_over_problems_and_then_over_the_steps_of_faded_one
     tasks = {task.level: task for task in make_tasks(source, small())}
     shares, faded = (
         tasks["problem"].credit.shares(tasks["problem"].inferred.reward),
-        source.levels["problem"].action == 2,
+        source.points["problem"].action == 2,
     )
-    np.testing.assert_allclose(np.bincount(source.levels["problem"].episode, shares), source.outcome, atol=1e-9)
+    np.testing.assert_allclose(np.bincount(source.points["problem"].episode, shares), source.outcome, atol=1e-9)
     np.testing.assert_array_equal(tasks["step"].credit.total, shares[faded])
     assert len(tasks["step"].samples) == 2 * faded.sum()

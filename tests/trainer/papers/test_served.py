@@ -82,7 +82,7 @@ def origin(monkeypatch):
 def test_served_q_values_equal_the_trainers(changes, mode, corpus, origin, tmp_path):
     policy = fit(corpus, small(changes | {"dqn.iterations": 10})).policy
     study = simulated_study(arms={"main": {"mode": mode}}, serving={"exploration": 0})
-    assert 0 < len(policy.levels["step"].by_problem) < 11 or "recipe" not in changes
+    assert 0 < len(policy.points["step"].by_problem) < 11 or "recipe" not in changes
     assert_served_as_trained(teach_with_restarts(policy, study, tmp_path), study, policy, origin, mode)
 
 
@@ -111,8 +111,8 @@ async def test_so_do_a_real_workers_across_a_kill(site, corpus, origin):
 def assert_served_as_trained(warehouse, study, policy, origin, mode):
     log, connection = load_corpus(warehouse, study)[0], warehouse.connect()
 
-    for name, level in policy.levels.items():
-        rows = log.levels[name]
+    for name, level in policy.points.items():
+        rows = log.points[name]
         samples = make_samples(rows, np.ones(len(rows), bool), level.actions, level.scaler, rows.episode)
         heads = [level.by_problem.get(problem, level.pooled) for problem in rows.problem]
         networks = [head.q if mode == "full" else head.critical_q for head in heads]
