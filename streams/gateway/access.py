@@ -10,10 +10,14 @@ from typing import NamedTuple
 from aiohttp import web
 
 from features.contract.errors import UserError
+from features.contract.identity import spell
 from features.contract.study import Study
 from streams.gateway.settings import GatewaySettings
+from streams.gateway.student_tokens import MIN_SECRET_CHARS, InvalidToken, verify
 from streams.gateway.wire import Refusal
 
+RESEARCHERS_EVENTS = ("enrol", "forget")
+"""They set a student's arm and consent, and erase a student for good."""
 _SECRET = re.compile(r"[A-Za-z0-9._~+/=-]{16,}")
 _ORIGIN = re.compile(r"https?://(\[[0-9a-f:]+\]|[a-z0-9._-]+)(:\d+)?")
 _USUAL_PORT = re.compile(r"(http://.+):80|(https://.+):443")
@@ -23,16 +27,33 @@ class Grant(NamedTuple):
     study: str | None
     """None for any."""
     researcher: bool
+    student: str | None = None
+    """None for any."""
+    in_page: bool = False
+    """Whether the token is one that a student can read."""
 
     def check(self, study: object) -> None:
         if self.study and study != self.study:
             raise Refusal(403, f"this token is for the study {self.study}; leave `study` out, or use another token")
+
+    def check_student(self, student: str) -> None:
+        if self.student and spell(student) != spell(self.student):
+            raise Refusal(403, "this token is for another student, and nothing was stored")
+
+    def objection(self, kind: str) -> str | None:
+        """Why this caller may not send an event of this type."""
+        if kind in RESEARCHERS_EVENTS and not self.researcher:
+            return f"`{kind}` is the researcher's to send; use a token from TUTORLOOP_RESEARCHER_TOKENS"
+        if kind == "score" and self.in_page:
+            return "a `score` cannot come from a web page or a student token; post it from the tutor's server"
+        return None
 
 
 class Access:
     def __init__(self, settings: GatewaySettings, listen: str) -> None:
         self._origins = {_origin(text) for text in _listed(settings.allowed_origins)}
         self._grants: dict[bytes, Grant] = {}
+        self._signing_secrets: dict[str, list[str]] = {}
         self._add_tokens("TUTORLOOP_TUTOR_TOKENS", settings.tutor_tokens.get_secret_value(), researcher=False)
         self._add_tokens("TUTORLOOP_RESEARCHER_TOKENS", settings.researcher_tokens.get_secret_value(), researcher=True)
         if not self._grants and not _is_loopback(listen):
@@ -60,13 +81,29 @@ class Access:
         """Without tokens, a local program may do anything, as it could through Kafka. A page is only a tutor."""
         if not self._grants:
             return Grant(None, researcher="Origin" not in request.headers)
-        if grant := self._grants.get(_digest(secret or _presented(request))):
-            return grant
-        scheme = "Basic" if request.path.startswith("/xapi/") else "Bearer"
-        remedy = "send `Authorization: Bearer SECRET`, or Basic with the secret as the password"
-        raise Refusal(
-            401, f"the token is missing or unknown; {remedy}", {"WWW-Authenticate": f'{scheme} realm="tutorloop"'}
-        )
+        token = secret or _presented(request)
+        if grant := self._grants.get(_digest(token)):
+            return grant._replace(in_page=True) if "Origin" in request.headers and not grant.researcher else grant
+        try:
+            holder = verify(token, self._signing_secrets)
+        except InvalidToken as error:
+            raise _unauthorised(request, str(error)) from None
+        if not holder:
+            remedy = "send `Authorization: Bearer SECRET`, or Basic with the secret as the password"
+            raise _unauthorised(request, f"the token is missing or unknown; {remedy}")
+        return Grant(holder.study, researcher=False, student=holder.student, in_page=True)
+
+    def signer(self, request: web.Request) -> tuple[Grant, str]:
+        """The caller's grant and secret, if it may mint student tokens."""
+        grant, secret = self.grant(request), _presented(request)
+        if not self._grants:
+            raise Refusal(403, "this gateway has no tokens, so a page needs none; or set TUTORLOOP_TUTOR_TOKENS")
+        if grant.student or "Origin" in request.headers:
+            raise Refusal(403, "only the tutor's server mints tokens, not a web page or a student token")
+        if len(secret) < MIN_SECRET_CHARS:
+            remedy = "`openssl rand -hex 24` makes one"
+            raise Refusal(403, f"only a secret of {MIN_SECRET_CHARS} characters or more signs student tokens; {remedy}")
+        return grant, secret
 
     def _add_tokens(self, variable: str, tokens: str, *, researcher: bool) -> None:
         for number, token in enumerate(_listed(tokens), 1):
@@ -79,6 +116,13 @@ class Access:
             if _digest(secret) in self._grants:
                 raise UserError(f"{variable}: token {number} repeats a secret; give each token its own")
             self._grants[_digest(secret)] = Grant(study, researcher)
+            if len(secret) >= MIN_SECRET_CHARS:
+                self._signing_secrets.setdefault(study, []).append(secret)
+
+
+def _unauthorised(request: web.Request, error: str) -> Refusal:
+    scheme = "Basic" if request.path.startswith("/xapi/") else "Bearer"
+    return Refusal(401, error, {"WWW-Authenticate": f'{scheme} realm="tutorloop"'})
 
 
 def _digest(secret: str) -> bytes:

@@ -9,6 +9,7 @@ from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import Counter
 
 from streams.gateway.access import Access
+from streams.gateway.minting import minting_routes
 from streams.gateway.native import native_routes
 from streams.gateway.pages import page_routes
 from streams.gateway.platforms import VERSION_HEADER, platform_routes, xapi_version
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def application(access: Access, relay: Relay) -> web.Application:
     app = web.Application(middlewares=[_front_door(access)], client_max_size=MAX_BODY_BYTES)
-    app.add_routes([*native_routes(access, relay), *platform_routes(access, relay)])
+    app.add_routes([*native_routes(access, relay), *platform_routes(access, relay), *minting_routes(access)])
     app.add_routes([*page_routes(relay.kafka), *health_routes(relay.ready)])
     return app
 
@@ -40,8 +41,8 @@ def _front_door(access: Access) -> Middleware:
         origin = None
         try:
             origin = access.screen(request)
-            if request.path == "/metrics":
-                access.grant(request)
+            if request.path == "/metrics" and access.grant(request).student:
+                raise Refusal(403, "a student token cannot read /metrics")
             preflight = origin and request.method == "OPTIONS"
             response = web.Response(status=204, headers=_PREFLIGHT) if preflight else await handler(request)
         except Refusal as refusal:

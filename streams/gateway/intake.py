@@ -8,9 +8,6 @@ from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, 
 from features.contract.points import level_of
 from streams.gateway.access import Grant
 
-RESEARCHERS_EVENTS = ("enrol", "forget")
-"""They set a student's arm and consent, and erase a student for good."""
-
 
 class Result(Struct, omit_defaults=True, gc=False):
     """What became of one event. A resend is accepted again, and counted once."""
@@ -45,29 +42,30 @@ _address, _fields = json.Decoder(_Address).decode, json.Decoder(dict[str, Raw]).
 
 
 def judge(raw: bytes, grant: Grant) -> Entry:
-    """Raises `Refusal` for an event of a study that the grant does not cover."""
+    """Raises `Refusal` for an event of a study or a student that the grant does not cover."""
     study = grant.study or DEFAULT_STUDY
     try:
         address = _address(raw)
     except (DecodeError, UnicodeDecodeError, RecursionError) as error:
-        return rejected(f"the event is not a JSON object in UTF-8: {error}", study)
+        return rejected(f"the event is not a JSON object in UTF-8: {error}", study, student=grant.student)
     if address.study is not None:
         grant.check(address.study)
     elif grant.study:
         raw = _with_study(raw, study)
-    name, student, study = _text(address.id), _text(address.student), _text(address.study) or study
+    name, student, study = _text(address.id), grant.student or _text(address.student), _text(address.study) or study
     try:
         event = parse(raw)
         if "allowed" in event and event["type"] in ("decision_request", "shown"):
             level_of(event)
     except InvalidEvent as error:
-        if len(raw) > MAX_EVENT_BYTES:  # Kafka may not take it either
+        # Kafka may not take a large one either, and a worker would file a student's under whomever it names.
+        if len(raw) > MAX_EVENT_BYTES or grant.student:
             return rejected(str(error), study, name, student)
         return Entry(name, student or "", raw, error=str(error)[:1000])
     grant.check(event.get("study"))  # as the worker will read it
-    if event["type"] in RESEARCHERS_EVENTS and not grant.researcher:
-        remedy = "use a token from TUTORLOOP_RESEARCHER_TOKENS"
-        return rejected(f"type: `{event['type']}` is the researcher's to send; {remedy}", study, name, student)
+    grant.check_student(event["student"])
+    if objection := grant.objection(event["type"]):
+        return rejected(f"type: {objection}", study, name, student)
     return Entry(event["id"], event["student"], raw, event, ignored=[key for key in _fields(raw) if key not in event])
 
 

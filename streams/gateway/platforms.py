@@ -54,7 +54,7 @@ def platform_routes(access: Access, relay: Relay) -> list[web.RouteDef]:
                     raise InvalidEvent("the body is not XML")
                 entries = [converted(event, grant) for event in body_events(text, study)]
             except (InvalidEvent, UnicodeDecodeError) as error:
-                entries = [rejected(f"tutor_message: {error}", study)]
+                entries = [rejected(f"tutor_message: {error}", study, student=grant.student)]
             await _store(relay, entries)
         return web.Response(text="status=success")  # CTAT hands any other answer to its message handler
 
@@ -117,5 +117,5 @@ def _entries(statement: dict[str, Any], number: int, study: str, grant: Grant) -
     try:
         events = statement_events({"stored": datetime.now(UTC).isoformat()} | statement, study)
     except InvalidEvent as error:
-        return [rejected(f"xAPI statement {number}: {error}", study, str(statement["id"])[:500])]
+        return [rejected(f"xAPI statement {number}: {error}", study, str(statement["id"])[:500], grant.student)]
     return [converted(event, grant) for event in events]

@@ -7,6 +7,7 @@ from msgspec import json
 from features.contract.events import CONTRACT
 from registry.serving.replies import Reply
 from streams.gateway.native import Receipt
+from streams.gateway.student_tokens import StudentToken, TokenRequest
 
 Schema = dict[str, Any]
 _COMPONENT = "#/components/schemas/{name}"
@@ -17,9 +18,9 @@ def event_schema() -> Schema:
 
 
 def components() -> dict[str, Schema]:
-    """`Event`, `Reply`, `Receipt`, `Refusal` and their parts, for OpenAPI and AsyncAPI."""
+    """`Event`, `Reply`, `Receipt`, `Refusal`, the token's types and their parts, for OpenAPI and AsyncAPI."""
     event = _events(_COMPONENT)
-    _, answers = json.schema_components([Reply, Receipt], ref_template=_COMPONENT)
+    _, answers = json.schema_components([Reply, Receipt, TokenRequest, StudentToken], ref_template=_COMPONENT)
     properties = {"error": {"type": "string"}, "results": {"type": "array", "items": ref("Result")}}
     refusal = {"type": "object", "required": ["error"], "properties": properties}
     return {"Event": event, **event.pop("$defs"), **answers, "Refusal": refusal}

@@ -5,13 +5,14 @@ from importlib.metadata import version
 from features.contract.events import MAX_EVENT_BYTES, STUDY_NAME
 from streams.gateway.platforms import MAX_CTAT_BYTES, VERSION_HEADER
 from streams.gateway.schemas import Schema, components, ref
+from streams.gateway.student_tokens import MIN_SECRET_CHARS
 from streams.gateway.wire import JSON, MAX_BATCH, MAX_BODY_BYTES
 from streams.kafka.settings import KafkaSettings
 
 _REFUSALS = {
     400: "The body cannot be read.",
-    401: "The token is missing or unknown.",
-    403: "The token is for another study, or the web page's origin is not allowed. Nothing was stored.",
+    401: "The token is missing, unknown or expired.",
+    403: "The token is for another study or student, or the web page's origin is not allowed. Nothing was stored.",
     413: f"Over {MAX_BATCH:,} items or {MAX_BODY_BYTES:,} bytes. Nothing was stored.",
     415: f"The content type is not {JSON}.",
     422: "The decision request is invalid. The events before it were stored.",
@@ -29,7 +30,8 @@ def openapi() -> Schema:
     events = _operation(
         "Store events",
         f"Answered once Kafka has them. An event may have {MAX_EVENT_BYTES:,} bytes. "
-        "An invalid one is rejected alone, and is listed in the `rejects` view.",
+        "An invalid one is rejected alone, and is listed in the `rejects` view. "
+        "So is a `score` under a student token, or under a tutor's token from a web page.",
         _content({"oneOf": [_array(ref("Event")), ref("Event")]}, example=[_ATTEMPT]),
         {"200": {"description": "A result for each event.", "content": _content(ref("Receipt"))}},
     )
@@ -46,15 +48,16 @@ def openapi() -> Schema:
         },
         (422, 504),
     )
-    paths = {"/v1/events": {"post": events}, "/v1/decisions": {"post": decisions}}
+    paths = {"/v1/events": {"post": events}, "/v1/decisions": {"post": decisions}, "/v1/tokens": {"post": _tokens()}}
     paths |= _by_study("/xapi", "/statements", _statements()) | _by_study("/ctat", "", {"post": _ctat()})
     health = {"200": {"description": "Kafka answers."}, "503": {"description": "Kafka is away."}}
     paths["/health"] = {"get": {"summary": "Whether events can be stored", "security": [], "responses": health}}
-    schemes = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
+    token = "A tutor's or a researcher's secret, or a student token. With basic, it is the password."
+    schemes = {scheme: {"type": "http", "scheme": scheme, "description": token} for scheme in ("bearer", "basic")}
     links = "See also the [JSON Schema of an event](event.schema.json) and the [Kafka topics](asyncapi.json)."
     return {
         "openapi": "3.1.0",
-        "info": _info("tutorloop gateway", f"ReadReport what a student does, and ask what to show next. {links}"),
+        "info": _info("tutorloop gateway", f"Report what a student does, and ask what to show next. {links}"),
         "servers": [{"url": "."}],
         "security": [{}, *({scheme: []} for scheme in schemes)],
         "paths": paths,
@@ -85,6 +88,23 @@ def asyncapi(kafka: KafkaSettings) -> Schema:
         },
         "components": {"schemas": components()},
     }
+
+
+def _tokens() -> Schema:
+    operation = _operation(
+        "Mint a token for one student",
+        "For the tutor's server to hand to that student's web page. It is a JWT, signed with the caller's secret. "
+        "It posts only that student's events, and no `score`, `enrol` or `forget`.",
+        _content(ref("TokenRequest"), example={"student": "try-1"}),
+        {"200": {"description": "The token.", "content": _content(ref("StudentToken"))}},
+    )
+    del operation["responses"]["429"], operation["responses"]["503"]
+    operation["responses"]["413"]["description"] = f"Over {MAX_BODY_BYTES:,} bytes."
+    operation["responses"]["403"]["description"] = (
+        "The caller is a web page, holds a student token, names another study, "
+        f"or has no secret of {MIN_SECRET_CHARS} characters or more."
+    )
+    return operation
 
 
 def _statements() -> Schema:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tests.site import until
 
-SECRET, OTHER_SECRET, RESEARCHER_SECRET = "a" * 16, "b" * 16, "c" * 16
+SECRET, OTHER_SECRET, RESEARCHER_SECRET = "a" * 32, "b" * 16, "c" * 32
 _numbers = itertools.count()
 
 

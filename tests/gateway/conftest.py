@@ -29,4 +29,5 @@ def guarded(school):
         TUTORLOOP_GATEWAY_TIMEOUT_S="30",
         TUTORLOOP_TUTOR_TOKENS=f"algebra:{SECRET}, logic:{OTHER_SECRET}",
         TUTORLOOP_RESEARCHER_TOKENS=f"algebra:{RESEARCHER_SECRET}",
+        TUTORLOOP_ALLOWED_ORIGINS="https://tutor.example",
     )
