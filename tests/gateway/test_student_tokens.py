@@ -170,18 +170,18 @@ def test_a_student_tokens_rejects_are_filed_under_its_own_student(school, guarde
     assert not school.sql("select * from rejects where student = 'bystander'")
 
 
-@pytest.mark.parametrize("student", ["with-own-token", "with-tutors-token"])
-def test_a_page_neither_scores_nor_enrols_nor_forgets(school, guarded, student):
-    token, headers = (mint(guarded, student), {}) if student == "with-own-token" else (SECRET, PAGE)
-    score = event(student, "score", test="posttest", score=10)
-    batch = [score, event(student, "enrol", arm="main"), event(student, "forget")]
-    assert call(guarded, "/v1/events", batch, headers, token=token).json["rejected"] == 3
-    results = call(guarded, "/v1/decisions", [score, request(student)], headers, token=token).json["results"]
-    assert "post it from the tutor's server" in results[0]["error"]
-    assert (
-        call(guarded, "/xapi/statements", [graded(student), statement(student)], XAPI | headers, token=token)[0] == 400
-    )
-    assert call(guarded, "/xapi/statements", graded(student), XAPI, token=SECRET).status == 200
-    rows = stored(school, 3, "select type from events where student = ? order by type", student)
-    assert rows == [("attempt",), ("decision_request",), ("score",)]
-    assert len(stored(school, 5, "select id from rejects where student = ?", student)) == 5
+def test_a_page_neither_scores_nor_enrols_nor_forgets(school, guarded):
+    callers = {"own-token": (mint(guarded, "own-token"), {}), "tutors-token": (SECRET, PAGE)}
+    for student, (token, headers) in callers.items():
+        score = event(student, "score", test="posttest", score=10)
+        batch = [score, event(student, "enrol", arm="main"), event(student, "forget")]
+        assert call(guarded, "/v1/events", batch, headers, token=token).json["rejected"] == 3
+        results = call(guarded, "/v1/decisions", [score, request(student)], headers, token=token).json["results"]
+        assert "post it from the tutor's server" in results[0]["error"]
+        statements = [graded(student), statement(student)]
+        assert call(guarded, "/xapi/statements", statements, XAPI | headers, token=token).status == 400
+        assert call(guarded, "/xapi/statements", graded(student), XAPI, token=SECRET).status == 200
+    for student in callers:
+        rows = stored(school, 3, "select type from events where student = ? order by type", student)
+        assert rows == [("attempt",), ("decision_request",), ("score",)]
+        assert len(stored(school, 5, "select id from rejects where student = ?", student)) == 5
