@@ -45,10 +45,10 @@ async def flag_struggling(stream: faust.StreamT) -> None:
             event = parse(record.value or b"")
         except InvalidEvent:
             continue  # it is in tutorloop's `rejects` view
-        if event["type"] == "attempt":
+        if event["type"] == "attempt" and event["correct"] is not None:
             study, student = student_key(event)
             key = f"{study}/{student}"
-            wrong_in_a_row[key] = 0 if event["correct"] else wrong_in_a_row[key] + 1
+            wrong_in_a_row[key] = 0 if event["correct"] is True else wrong_in_a_row[key] + 1
             if wrong_in_a_row[key] == WRONG_IN_A_ROW:
                 await alert(study, student, "struggling")
 

@@ -71,7 +71,7 @@ class Decisions:
     parent: NDArray[np.int64]
     """[decision] for a step, the row of its problem-level decision; else -1."""
     order: NDArray[np.int64] | None = None
-    """[decision] when it came, among the episode's decisions at all points. Left out, steps follow their problems."""
+    """[decision] its place among all points' decisions, by episode. Left out, steps follow their problems."""
     reward_missing: NDArray[np.bool_] | None = None
     """[decision] given where the outcome is nothing but the decisions' own rewards."""
     default: NDArray[np.int64] | None = None

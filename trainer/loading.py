@@ -119,7 +119,8 @@ def _why(episodes: pl.DataFrame, study: Study, connection: DuckDBPyConnection) -
         named = f", such as {', '.join(name for (name,) in others[:10])}" if others else ""
         return f"(it is empty); import a log, or name another --study{named}"
     found = ", ".join(f"{count} {status}" for status, count in sorted(episodes["status"].value_counts().iter_rows()))
-    return f"({found}); {misnamed_tests(connection, study) or 'import their scores with `tutorloop import`, or send rewards'}"
+    remedy = misnamed_tests(connection, study) or "import their scores with `tutorloop import`, or send rewards"
+    return " ".join([f"({found}); {remedy}.", *grading_notes(connection, study.name)]).removesuffix(".")
 
 
 def _columns(connection: DuckDBPyConnection, complete: pl.DataFrame) -> tuple[tuple[str, ...], bool, list[str]]:

@@ -24,7 +24,7 @@ import time
 import uuid
 from collections import deque
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -194,6 +194,10 @@ class Client(_Client):
         """`fields`, such as `class_id`, go with each event. Students are cheap: make one whenever it is needed."""
         return Student(*self._bind(student, fields))
 
+    def student_token(self, student: str | int, expires_in: int = 3600) -> str:
+        """A token for this student's web page, good for that many seconds. Raises `OSError` if none is given."""
+        return self._courier.student_token(str(student), expires_in)
+
     def flush(self, timeout_s: float = 10) -> None:
         """Wait until Kafka has every event so far. Raises `Undelivered` otherwise, and keeps trying."""
         self._courier.flush(timeout_s)
@@ -214,6 +218,9 @@ class AsyncClient(_Client):
 
     def student(self, student: str | int, **fields: Any) -> AsyncStudent:
         return AsyncStudent(*self._bind(student, fields))
+
+    async def student_token(self, student: str | int, expires_in: int = 3600) -> str:
+        return await asyncio.to_thread(self._courier.student_token, str(student), expires_in)
 
     async def flush(self, timeout_s: float = 10) -> None:
         await asyncio.to_thread(self._courier.flush, timeout_s)
@@ -328,9 +335,23 @@ class _Courier:
             for _ in range(self._threads):
                 self._turns.put(None)
 
-    def _serve(self) -> None:
+    def student_token(self, student: str, expires_in: int) -> str:
+        with closing(self._connect()) as connection:
+            body = json.dumps({"student": student, "expires_in": expires_in})
+            connection.request("POST", self._url.path.rstrip("/") + "/v1/tokens", body, self._headers)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise OSError(
+                    f"no token for {student}: {response.status} {response.read(1000).decode(errors='replace')}"
+                )
+            return json.loads(response.read())["token"]
+
+    def _connect(self) -> HTTPConnection:
         connect = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
-        connection = connect(str(self._url.hostname), self._port)
+        return connect(str(self._url.hostname), self._port, timeout=_POST_TIMEOUT_S)
+
+    def _serve(self) -> None:
+        connection = self._connect()
         while (student := self._turns.get()) is not None and not self._stopped:
             parcels = self._next_batch(student)
             confirmed = len(parcels) if self._deliver(connection, parcels) else 0

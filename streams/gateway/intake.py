@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import DecodeError, Meta, Raw, Struct, json
 
 from features.contract.events import DEFAULT_STUDY, MAX_EVENT_BYTES, EventDict, InvalidEvent, parse
-from features.contract.points import level_of
+from features.contract.points import check_offer, level_of
 from streams.gateway.access import Grant
 
 
@@ -55,8 +55,10 @@ def judge(raw: bytes, grant: Grant) -> Entry:
     name, student, study = _text(address.id), grant.student or _text(address.student), _text(address.study) or study
     try:
         event = parse(raw)
-        if "allowed" in event and event["type"] in ("decision_request", "shown"):
-            level_of(event)
+        if event["type"] in ("decision_request", "shown"):
+            check_offer(event)
+            if not event.get("decision"):  # an echo's level is its request's, which only a worker knows
+                level_of(event)
     except InvalidEvent as error:
         # Kafka may not take a large one either, and a worker would file a student's under whomever it names.
         if len(raw) > MAX_EVENT_BYTES or grant.student:

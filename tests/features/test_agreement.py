@@ -1,6 +1,5 @@
 """The views must open in any DuckDB client, so they cannot call the fold. These tests hold the two together."""
 
-from itertools import pairwise
 from random import Random
 
 import pytest
@@ -14,6 +13,7 @@ from tests.features.folding import vectors
 from tutorloop.report.sample import read_sample
 
 STUDENTS = [f"s{number}" for number in range(40)]
+ANSWERS = [True, True, True, False, False, 0.5, None]
 KINDS = {"attempt": 10, "hint": 3, "tell": 2, "decision_request": 3, "shown": 3, "enrol": 2}
 KINDS |= dict.fromkeys(("problem_start", "problem_end", "skip", "restart"), 1)
 
@@ -21,7 +21,7 @@ KINDS |= dict.fromkeys(("problem_start", "problem_end", "skip", "restart"), 1)
 def random_event(rng, number, time):
     """Steps have no names, and clocks and echoes are unreliable."""
     (kind,) = rng.choices([*KINDS], [*KINDS.values()])
-    event = {"id": number, "time": time, "type": kind, "correct": rng.random() < 0.5, "session": str(number // 25)}
+    event = {"id": number, "time": time, "type": kind, "correct": rng.choice(ANSWERS), "session": str(number // 25)}
     if kind in ("attempt", "hint", "tell") or rng.random() < 0.5:
         event["problem"] = rng.choice("aaaaaaab")
     if kind == "enrol":
@@ -32,7 +32,7 @@ def random_event(rng, number, time):
 
 @pytest.fixture(scope="module")
 def taught(tmp_path_factory):
-    """The warehouse, and each student's state, last features, and problem number at each piece of work."""
+    """The warehouse, and each student's state, last features, and open steps, which stand for the visit, at each piece of work."""
     rng, teacher, students = Random(1), recording_teacher(Study(arms={"x": {}, "y": {}})), {}
     for student in STUDENTS:
         time, problems = 1.7e9, []
@@ -40,7 +40,7 @@ def taught(tmp_path_factory):
             time += rng.choice([0, 3, 40, -100, 900, 4000])
             teacher.send([event := random_event(rng, number, time) | {"student": student}])
             state = teacher.fold.students["default", student]
-            problems += [state.problems] if event["type"] in ("attempt", "hint", "tell") else []
+            problems += [state.open_steps] if event["type"] in ("attempt", "hint", "tell") else []
         teacher.send([{"id": "last", "student": student, "time": time, "type": "decision_request"}])
         students[student] = state, vectors(teacher.ledger)[-1], problems
     store_ledger(warehouse := Warehouse(Home(tmp_path_factory.mktemp("home"))), teacher)
@@ -51,15 +51,15 @@ def working_s(state):
     return memoryview(state.cells).cast("f")[CLOCK_CELL]
 
 
-def changes(values):
-    return [now != before for before, now in pairwise(values)]
+def numbered(visits):
+    return [visits.index(visit) for visit in visits]
 
 
 def test_a_problem_view_ends_where_the_fold_begins_a_problem(taught):
     connection, students = taught
     query = "SELECT student, list((problem, problem_view) ORDER BY position) FROM transactions GROUP BY ALL"
-    in_sql = {student: changes(views) for student, views in connection.execute(query).fetchall()}
-    assert in_sql == {student: changes(problems) for student, (_, _, problems) in students.items()}
+    in_sql = {student: numbered(views) for student, views in connection.execute(query).fetchall()}
+    assert in_sql == {student: numbered([*map(id, problems)]) for student, (_, _, problems) in students.items()}
 
 
 def test_unnamed_steps_are_those_that_the_features_count(taught):

@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from features.catalogue import NAMES
-from features.contract.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, level_of, parse, unix_seconds, validate
+from features.contract.events import ACTIONS, MAX_EVENT_BYTES, InvalidEvent, parse, unix_seconds, validate
+from features.contract.points import level_of
 from features.contract.study import Study
 from features.records import Records
 from features.warehouse.frames import frames
 from registry.teacher import Teacher
-from tests.registry.policies import random_policy
+from tests.registry.policies import linear_scorer, random_policy
 
 ATTEMPT = {"id": "1", "student": "ann", "time": "2027-01-02T10:00:00Z", "type": "attempt", "correct": True}
 
@@ -46,7 +48,7 @@ def test_a_number_means_the_same_in_json_as_in_python(time):
         (json.dumps(ATTEMPT | {"study": "../x"}), "study: use lower-case"),
         (json.dumps(ATTEMPT | {"type": "atempt"}), "expected tags: 'attempt'"),
         (json.dumps(ATTEMPT | {"type": "score", "test": "t", "score": float("nan")}), "score: "),
-        (json.dumps(ATTEMPT | {"note": "x" * MAX_EVENT_BYTES}), "the limit is 65,536"),
+        (json.dumps(ATTEMPT | {"note": "x" * MAX_EVENT_BYTES}), "the limit is 262,144"),
         (json.dumps({"id": "1"}), "^type: Field required"),
         ("[" * 5000, "recursion limit"),
     ],
@@ -67,15 +69,23 @@ def test_a_request_cannot_mix_levels():
 
 NAMED = ["a", "b", "A b", "\x1c", 'é"\n/', "\u2028x"]
 names = st.sampled_from(NAMED)
-actions = st.sampled_from(ACTIONS["problem"] + ACTIONS["step"])
-kinds = "attempt hint tell decision_request shown problem_start problem_end skip restart score finish enrol forget"
+actions = st.sampled_from(ACTIONS["problem"] + ACTIONS["step"] + ("video", "a=b"))
+values = st.none() | st.booleans() | st.floats(-1e30, 1e30) | names
+objects = st.dictionaries(st.sampled_from(["x", "mood", "skill", "hints"]), values)
+kinds = (
+    "attempt hint tell decision_request shown problem_start problem_end skip restart reward score finish enrol forget"
+)
 optional = {
-    **dict.fromkeys(["problem", "step", "principle", "session", "decision", "arm", "curriculum_level"], names),
+    **dict.fromkeys(["problem", "step", "principle", "session", "decision", "arm", "curriculum_level", "unit"], names),
     **dict.fromkeys(["words", "n_steps", "difficulty"], st.integers(0, 10**6)),
     **dict.fromkeys(["asked", "consent", "last_in_level"], st.booleans()),
     "skills": st.lists(names, max_size=3),
     "allowed": st.lists(actions, min_size=1, max_size=2),
     "phase": st.just("test"),
+    "point": st.sampled_from(["problem", "step", "move", "next"]),
+    "context": objects,
+    "attributes": st.dictionaries(actions, objects, max_size=3),
+    "default": actions,
 }
 events = st.fixed_dictionaries(
     {
@@ -83,16 +93,20 @@ events = st.fixed_dictionaries(
         "student": names,
         "time": st.floats(0, 7e9),
         "type": st.sampled_from(kinds.split()),
-        "correct": st.booleans(),
+        "correct": st.booleans() | st.none() | st.floats(0, 1),
+        "value": st.floats(-1e9, 1e9),
         "action": actions,
         "test": names,
         "score": st.floats(-1e9, 1e9),
     },
-    optional={key: st.none() | values for key, values in optional.items()},
+    optional={key: st.none() | drawn for key, drawn in optional.items()},
 )
 
 
-MODELS = {"champion": random_policy(NAMES, k=3, lstm=True), "challenger": random_policy(NAMES, seed=1)}
+READ = (*NAMES, "context.x", "context.mood=a", "score.a", "mastery", "default=video")
+CHAMPION = random_policy(READ, k=3, lstm=True)
+OWN = {"move": CHAMPION.points["problem"], "next": linear_scorer({"attribute.x": 1, "skill_mastery": -1})}
+MODELS = {"champion": replace(CHAMPION, points=CHAMPION.points | OWN), "challenger": random_policy(NAMES, seed=1)}
 
 
 def test_no_valid_event_can_stop_a_worker_or_the_sink():
@@ -105,7 +119,8 @@ def test_no_valid_event_can_stop_a_worker_or_the_sink():
     def survives(log, arm):
         teacher = Teacher(study, MODELS, ledger=(records := Records()))
         teacher.send([{"id": "arm", "student": name, "time": 0, "type": "enrol", "arm": arm} for name in NAMED])
-        for event in [*log, log[-1] | {"id": "last", "type": "decision_request", "allowed": None}]:
+        last = [{"id": "last", "student": name, "time": 7e9, "type": "decision_request"} for name in NAMED]
+        for event in [*log, *last]:
             try:
                 replies = teacher.send([event])
             except InvalidEvent:
@@ -116,7 +131,8 @@ def test_no_valid_event_can_stop_a_worker_or_the_sink():
             len(records.events),
             len(records.decisions),
         )
-        assert all(np.isfinite(decision.q).all() for decision in records.decisions if decision.model)
+        assert all(np.isfinite(each.q).all() for each in records.decisions if each.model and not each.own_actions)
+        assert all(sum(each.probabilities) == pytest.approx(1) for each in records.decisions if each.action)
         seen.update((decision.arm, decision.model_version) for decision in records.decisions)
 
     survives()

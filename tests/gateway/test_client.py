@@ -140,7 +140,7 @@ def test_a_rejected_event_is_logged_and_holds_up_nothing(guarded, caplog):
         student.hint(skill="sums")
         assert student.decide(["XX", "PS"]).is_fallback
         assert student.decide(["WE"]).reply["study"] == "algebra"
-        for unsendable in (float("nan"), "\ud83d", "x" * 70_000):
+        for unsendable in (float("nan"), "\ud83d", "x" * 270_000):
             with pytest.raises(ValueError):
                 student.hint(step=unsendable)
     assert "is rejected: words:" in caplog.text

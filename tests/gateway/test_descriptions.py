@@ -49,7 +49,7 @@ def test_the_schema_passes_good_events_and_stops_bad_ones():
     kinds = {one["type"]: json.loads(json.dumps(one)) for one in log(Cohort(students=2))}
     assert len(kinds) > 4
     assert all(map(is_valid, [*kinds.values(), request("s", time="2026-03-02T09:00:00Z")]))
-    assert not any(map(is_valid, [event("s", "hunt"), event("s", correct=None), request("s", allowed=["X"]), {}]))
+    assert not any(map(is_valid, [event("s", "hunt"), event("s", correct=2), request("s", context={"a": []}), {}]))
 
 
 def test_real_answers_match_the_openapi_document(gateway):

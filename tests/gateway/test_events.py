@@ -38,7 +38,7 @@ def test_what_kafka_could_not_carry_is_rejected_with_its_reason(school, gateway)
     ]
     results = call(gateway, "/v1/events", batch).json["results"]
     assert [result["status"] for result in results] == ["rejected"] * 3 + ["accepted"]
-    assert "the limit is 65,536" in results[0]["error"]
+    assert "the limit is 262,144" in results[0]["error"]
     errors = [result["error"] for result in results[:3]]
     assert len(stored(school, 3, "select 1 from rejects where reason in (?, ?, ?)", *errors)) == 3
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from registry.layers import Dense, Lstm, Network, Scaler
-from registry.policy import Head, PointPolicy, Policy
+from registry.policy import CandidatePolicy, Head, PointPolicy, Policy
 
 PROBLEM_ACTIONS, STEP_ACTIONS = ("WE", "PS", "FWE"), ("elicit", "tell")
 
@@ -26,6 +26,12 @@ def constant_policy(features, q, *, gap_threshold=0.5, skill_slots=(), mode="ful
         for level, values in q.items()
     }
     return Policy(tuple(features), tuple(skill_slots), levels, mode)
+
+
+def linear_scorer(weights):
+    """A candidate's Q is the weighted sum of these inputs."""
+    network = Network([Dense(np.array([[*weights.values()]]).T, np.zeros(1))])
+    return CandidatePolicy((), tuple(weights), unit_scaler(len(weights)), Head(network, 0.5))
 
 
 def random_network(rng, width, outputs, *, k=1, lstm=False, hidden=(16,)):

@@ -23,16 +23,16 @@ def state(**values):
 
 
 def test_a_new_levels_example_has_its_own_message():
-    first, later = (explain_to_student(Study(), SIMPLE, "WE", state(new_level=flag)) for flag in (1, 0))
+    first, later = (explain_to_student(Study(), SIMPLE, "problem", "WE", state(new_level=flag)) for flag in (1, 0))
     assert (first, later) == (MESSAGES["WE_new_level"], MESSAGES["WE"])
-    assert explain_to_student(Study(), Arm(), "WE", state()) is None
+    assert explain_to_student(Study(), Arm(), "problem", "WE", state()) is None
 
 
 def test_a_study_translates_or_silences_messages_and_a_share_is_rounded_down():
     study = Study(messages={"PS": "À toi.", "tell": "", "reason_accurate": "{value} % du premier coup."})
-    message = explain_to_student(study, PERSONALISED, "PS", state(first_try_rate=0.996), ["first_try_rate"])
+    message = explain_to_student(study, PERSONALISED, "problem", "PS", state(first_try_rate=0.996), ["first_try_rate"])
     assert message == "99 % du premier coup. À toi."
-    assert explain_to_student(study, SIMPLE, "tell", state()) is None
+    assert explain_to_student(study, SIMPLE, "step", "tell", state()) is None
 
 
 def test_only_features_that_favoured_the_models_own_choice_are_drivers():

@@ -134,7 +134,7 @@ def test_damaged_bytes_are_refused(damage, cause):
 def test_a_newer_format_is_named(monkeypatch):
     blob = POLICY.to_bytes()
     monkeypatch.setattr(form, "FORMAT", 0)
-    with pytest.raises(BrokenModel, match="format 1, and this release reads 0"):
+    with pytest.raises(BrokenModel, match="format 2, and this release reads 0"):
         Policy.from_bytes(blob)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
 from trainer.nuisance.baseline import Covariates, own_reward, return_to_go
+from trainer.nuisance.propensities import reward_weights
 from trainer.nuisance.ridge import held_out_ridge
 
 OUTCOME, PROGRESS, REWARD = "outcome", "outcome and progress", "next reward"
@@ -25,7 +26,7 @@ def regression_targets(corpus: Corpus, decisions: Decisions, covariates: Covaria
     to_go, last = return_to_go(corpus, decisions), last_row(decisions.episode)
     residual, left = to_go - covariates.baseline(to_go), np.isnan(to_go)
     if decisions.reward_missing is not None:
-        return _from_own_rewards(decisions, covariates, residual), np.where(decisions.reward_missing, 0.0, 1.0)
+        return _from_own_rewards(decisions, covariates, residual), reward_weights(decisions)
     weight = 1 / _residual_scale(covariates, residual)
     # Scoring leavers below their peers keeps a policy from lifting the mean by driving weak students away.
     leaving = DROPOUT_PENALTY_SD * np.nanstd(residual) * (left.mean() - left)

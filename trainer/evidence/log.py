@@ -10,8 +10,8 @@ from trainer.corpus import Corpus, Decisions
 from trainer.episodes import Array, last_row
 from trainer.evidence.holdout import Holdout
 from trainer.evidence.replay import replay
-from trainer.nuisance.baseline import Covariates, own_reward, return_to_go, standardised
-from trainer.nuisance.propensities import CERTAIN, logging_probabilities
+from trainer.nuisance.baseline import Covariates, later_rewards, own_reward, return_to_go, standardised
+from trainer.nuisance.propensities import CERTAIN, logging_probabilities, reward_weights
 from trainer.scaling import fit_scaler
 
 SUMMARY_FACTORS = 8
@@ -34,7 +34,7 @@ class Rows:
     residual: Array
     """Those rewards less that prediction; 0 for a student without an outcome.
 
-    Where the outcome is only the decisions' own rewards, it is that of the decision's own, or 0 if that is missing.
+    Where the outcome is only the decisions' own rewards, it is that of the decision's own, weighted for missing ones.
     """
     later: Array
     """There, the residual of the rewards that came after its own. Else 0."""
@@ -139,9 +139,11 @@ def _point_rows(corpus: Corpus, point: str) -> Rows:
     decisions, covariates = corpus.points[point], Covariates.of(corpus, point)
     action, propensity = _draws(decisions)
     estimated = logging_probabilities(decisions, covariates.scaled)[np.arange(len(action)), action]
-    credited, later, missing = return_to_go(corpus, decisions), np.zeros(len(action)), np.zeros(len(action), bool)
+    credited, weight = return_to_go(corpus, decisions), np.ones(len(action))
+    later, missing = np.zeros(len(action)), np.zeros(len(action), bool)
     if decisions.reward_missing is not None:
-        missing, after, credited = decisions.reward_missing, credited - decisions.reward, own_reward(decisions)
+        credited, weight, missing = own_reward(decisions), reward_weights(decisions), decisions.reward_missing
+        after = later_rewards(corpus, decisions)
         later = np.nan_to_num(after - covariates.baseline(after))
     baseline = covariates.baseline(credited)
     default = np.full(len(action), -1) if decisions.default is None else decisions.default
@@ -153,7 +155,7 @@ def _point_rows(corpus: Corpus, point: str) -> Rows:
         estimated_propensity=np.where((action >= 0) & ~decisions.overridden, estimated, np.nan),
         reward=np.where(last_row(decisions.episode) == np.arange(len(action)), 0, decisions.reward),
         baseline=baseline,
-        residual=np.nan_to_num(credited - baseline),
+        residual=weight * np.nan_to_num(credited - baseline),
         later=later,
         reward_missing=missing,
         is_default=np.where(default >= 0, default == action, np.nan),

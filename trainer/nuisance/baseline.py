@@ -68,7 +68,27 @@ class Covariates:
 
 def return_to_go(corpus: Corpus, decisions: Decisions) -> Array:
     """The outcome less the rewards that came before each decision; NaN where there is no outcome."""
+    if decisions.reward_missing is not None:
+        return _filled_reward(decisions) + later_rewards(corpus, decisions)
     return corpus.outcome[decisions.episode] - sum_before(np.nan_to_num(decisions.reward), decisions.episode)
+
+
+def later_rewards(corpus: Corpus, decisions: Decisions) -> Array:
+    """The own rewards of the episode's later decisions, at all points; NaN where the episode has none at all."""
+    later = corpus.outcome[decisions.episode] * 0
+    for others in corpus.points.values():
+        assert others.order is not None and decisions.order is not None
+        total = np.append(0, np.cumsum(_filled_reward(others)))
+        end = np.searchsorted(others.episode, decisions.episode, "right")
+        later += total[end] - total[np.searchsorted(others.order, decisions.order, "right")]
+    return later
+
+
+def _filled_reward(decisions: Decisions) -> Array:
+    """A missing one is the point's mean. The episode's would carry an earlier decision's reward into later ones."""
+    reward = own_reward(decisions)
+    known = np.isfinite(reward)
+    return np.where(known, reward, reward[known].mean() if known.any() else 0)
 
 
 def own_reward(decisions: Decisions) -> Array:

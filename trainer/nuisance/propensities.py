@@ -12,6 +12,8 @@ FITTED_ROWS = 20_000
 CERTAIN = 0.999
 """A draw with this chance had no alternative, whatever the log says was allowed."""
 STATE_PENALTY, PROBLEM_PENALTY = 30.0, 0.5
+PRIOR_DECISIONS = 20
+"""How strongly an action's share of rewards that came is drawn to that of all actions."""
 
 
 def logging_probabilities(decisions: Decisions, scaled: Floats) -> Array:
@@ -59,3 +61,11 @@ def _multinomial(scaled: Floats, problem: Indices, action: Indices, possible: Ma
     start = np.zeros((features + problems) * actions)
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
     return np.exp(log_propensities(fitted.reshape(-1, actions), scaled, slice(None)))
+
+
+def reward_weights(decisions: Decisions) -> Array:
+    """[decision] 0 where its own reward is missing, and else one over the share that came for its action."""
+    assert decisions.reward_missing is not None
+    came, group = ~decisions.reward_missing, (decisions.action + 1) * (decisions.candidates is None)
+    share = (np.bincount(group, came) + PRIOR_DECISIONS * came.mean()) / (np.bincount(group) + PRIOR_DECISIONS)
+    return came / share[group].clip(1e-9)

@@ -33,7 +33,7 @@ FROM rejects WHERE coalesce(study, $study) = $study GROUP BY reason ORDER BY lat
 """
 _STATUSES = "SELECT status, count(*) FROM students WHERE study = ? AND consent GROUP BY status"
 _MIX = """
-SELECT arm, point, if(place <= $most, action, 'others') AS action, sum(n)::INT AS n FROM (
+FROM (SELECT arm, point, if(place <= $most, action, 'others') AS action, sum(n)::INT AS n FROM (
     SELECT *, row_number() OVER (PARTITION BY arm, point ORDER BY n DESC, action) AS place FROM (
         SELECT coalesce(arm, 'no arm') AS arm, point, count(*) AS n,
                CASE WHEN attributes IS NULL OR len(allowed) <= 1 THEN coalesce(shown, action)
@@ -42,7 +42,7 @@ SELECT arm, point, if(place <= $most, action, 'others') AS action, sum(n)::INT A
                     ELSE 'another candidate' END AS action
         FROM decisions WHERE study = $study GROUP BY ALL
     ) WHERE action IS NOT NULL
-) GROUP BY ALL ORDER BY list_position(['WE', 'tell', 'FWE'], action) NULLS LAST, action
+) GROUP BY ALL) ORDER BY list_position(['WE', 'tell', 'FWE'], action) NULLS LAST, action
 """
 _STUDENTS = """
 SELECT student, arm, class_id, status, excluded, pretest, posttest, outcome, last_seen, count(*) OVER () AS total

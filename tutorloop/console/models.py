@@ -95,13 +95,13 @@ def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, 
     for row in np.random.default_rng(0).permutation(len(rows))[:IMPORTANCE_DECISIONS].tolist():
         own_inputs = inputs[row + 1 - depths[row] : row + 1]
         at = situation_of(model.policy, rows.row(row, named=True), state[windows[row]], own_inputs)
-        best = at.actions[at.ask(model.policy, "full")[1].argmax()]
+        best = at.actions[int(at.ask(model.policy, "full")[1].argmax())]
         lead, effect = lead_and_effects(model.policy, at, best, range(len(names)), "full")
         effects += [] if isnan(lead) else [np.abs(effect)]
     total = np.sum(effects, axis=0) if effects else np.zeros(0)
     return [
         {"feature": names[column], "share": total[column] / total.sum()}
-        for column in np.argsort(-total)[:FEATURES_SHOWN].tolist()
+        for column in np.argsort(-total)[:FEATURES_SHOWN]
         if total[column]
     ]
 

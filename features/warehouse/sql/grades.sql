@@ -1,5 +1,6 @@
 -- The grade that counts, as it was sent: the latest that is not a retake. Unless the event says which it is, a further
 -- post-test is a retake if the student has worked since the first, and so is then a pretest that follows the first.
+-- One thing that was shown and never touched is no work.
 -- Within `stored`, a bare `events` would be the table with its resends.
 CREATE VIEW stored.grades AS
 WITH sent AS (
@@ -11,9 +12,10 @@ WITH sent AS (
     ON rules.study = if(graded.study IN (SELECT study FROM stored.rules), graded.study, '')
     WHERE type = 'score'
 ), resumed AS (
-    SELECT study, student, sat_at AS posttest_at, min(time) AS resumed_at
+    SELECT study, student, sat_at AS posttest_at,
+           least(min(time) FILTER (type IN $work), (list(time ORDER BY time) FILTER (type = 'shown'))[2]) AS resumed_at
     FROM (SELECT DISTINCT study, student, sat_at FROM sent WHERE is_posttest AND time > sat_at AND regrade IS NULL)
-    JOIN stored.events USING (study, student) WHERE NOT $untimed AND type <> 'finish' AND time > sat_at GROUP BY ALL
+    JOIN stored.events USING (study, student) WHERE time > sat_at GROUP BY ALL
 ), judged AS (
     SELECT *, time > sat_at AND coalesce(NOT regrade, is_posttest AND time >= resumed_at, false) AS retakes_it
     FROM sent LEFT JOIN resumed USING (study, student, posttest_at)

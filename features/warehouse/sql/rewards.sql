@@ -21,9 +21,12 @@ SELECT *, tested_by_unit OR test_weight = 0 AS by_unit,
         OR minutes_weight <> 0) IS TRUE AS rewarded
 FROM weighted;
 
+-- The last to arrive counts, and an old one that is sent again is not the last.
 CREATE VIEW stored.sent AS
-SELECT study, student, decision AS id, last(value ORDER BY source = 'live', seq) AS sent
-FROM main.events WHERE type = 'reward' GROUP BY ALL;
+SELECT study, student, decision AS id, last(value ORDER BY source = 'live', seq) AS sent FROM (
+    FROM stored.events WHERE type = 'reward'
+    QUALIFY row_number() OVER (PARTITION BY study, student, id ORDER BY source <> 'live', seq) = 1
+) GROUP BY ALL;
 
 -- What followed each decision. Time and mastery go to the student's latest decision, at any point, so none counts twice.
 CREATE VIEW stored.derived AS

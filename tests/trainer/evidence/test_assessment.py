@@ -146,9 +146,9 @@ def test_certain_decisions_and_students_who_met_only_those_are_left_out():
 
 def test_steps_follow_their_problem_and_count_only_where_it_would_be_chosen():
     corpus = two_levels(3000, cost=1)
-    rows = Log.of(corpus).rows
-    steps = np.flatnonzero(rows.action > 1)
-    assert (rows.action[rows.parent[steps]] == 1).all() and set(steps - rows.parent[steps]) == {1, 2}
+    rows, (_, faded, *step_actions) = (log := Log.of(corpus)).rows, log.target(None, 1).taken.T
+    steps = np.flatnonzero(sum(step_actions))
+    assert faded[rows.parent[steps]].all() and set(steps - rows.parent[steps]) == {1, 2}
     np.testing.assert_allclose(np.bincount(rows.episode, rows.reward), corpus.outcome)
     never_faded = constant_policy(["x0"], {"problem": {"PS": 1, "FWE": 0}, "step": {"elicit": 1, "tell": 0}})
     gain = judge(corpus, never_faded).over_logging
