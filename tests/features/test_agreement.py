@@ -32,10 +32,11 @@ def random_event(rng, number, time):
 
 @pytest.fixture(scope="module")
 def taught(tmp_path_factory):
-    """The warehouse, and each student's state, last features, and open steps, which stand for the visit, at each piece of work."""
+    """The warehouse, and each student's state, last features, and the visit's open steps at each piece of work."""
     rng, teacher, students = Random(1), recording_teacher(Study(arms={"x": {}, "y": {}})), {}
     for student in STUDENTS:
         time, problems = 1.7e9, []
+        teacher.send([{"id": "first", "student": student, "time": time, "type": "decision_request"}])
         for number in range(60):
             time += rng.choice([0, 3, 40, -100, 900, 4000])
             teacher.send([event := random_event(rng, number, time) | {"student": student}])
@@ -85,3 +86,10 @@ def test_the_reports_minutes_are_the_features_working_time(taught):
     minutes = read_sample(connection, Study()).students.set_index("student")["minutes"].to_dict()
     assert len(minutes) > 20
     assert minutes == pytest.approx({student: working_s(students[student][0]) / 60 for student in minutes})
+
+
+def test_a_decisions_minutes_are_the_working_time_until_the_next(taught):
+    connection, students = taught
+    query = "SELECT student, sum(minutes) * 60 FROM rewards GROUP BY ALL"
+    seconds = dict(connection.execute(query).fetchall())
+    assert seconds == pytest.approx({student: working_s(state) for student, (state, _, _) in students.items()})
