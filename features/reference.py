@@ -4,6 +4,7 @@ from itertools import groupby
 
 from features.catalogue import FEATURES
 from features.counting import MAX_SKILLS
+from features.stages import STAYS_OPEN_FOR
 from features.timing import MAX_WORKING_GAP_S, SESSION_GAP_S
 
 _INTRODUCTION = f"""# The {len(FEATURES)} features
@@ -20,15 +21,16 @@ grouping of the names is model-labelled. Values are not interchangeable with the
 | Term | Meaning |
 |---|---|
 | Step | Begins with its first `attempt`, `hint` or `tell`, and ends with a correct attempt or a `tell`. Named steps may interleave. It is *told* if it begins with a `tell`, else *elicited*. |
-| Right at the first try | A correct attempt with no wrong attempt or asked-for hint before it on that step. |
-| Problem | Begins when an event names another problem; at a problem-level request, `shown` or `problem_start` once the last has been used; and at a `restart`. |
+| Right at the first try | A correct attempt with no wrong attempt or asked-for hint before it on that step. Partial credit counts as wrong. An ungraded attempt adds working time, and begins no step. |
+| Problem | Begins when an event names another problem; at a problem-level request, `shown` or `problem_start` once the last has been used; and at a `restart`. One that was left in mid-step goes on if the student works in it again within {STAYS_OPEN_FOR} events. |
 | Session | Begins after {SESSION_GAP_S / 60:.0f} minutes without an event, or when `session` changes. |
 | Working time | The gaps between a student's events within a session, each capped at {MAX_WORKING_GAP_S / 60:.0f} minutes. A gap belongs to the event that ends it. A timestamp that runs backwards adds nothing. |
 | Current skill | The request's first skill, else the problem's first, else the last one practised. A step counts for each of its skills, up to {MAX_SKILLS:,} skills and principles a student. |
 | Current principle | The event's `principle`, else the one that the study file gives the first skill. |
 | Skill slot | One of six principles or skills with features of their own: the study's `skill_slots`, else the first six in its `[skills]`. With neither, a hash of the name puts every skill in one of the six. |
 
-Test-phase work counts like any other. Scores, enrolments and late events move nothing.
+Test-phase work counts like any other. Scores, rewards, enrolments and late events move none of these. A decision also
+records [context, scores and mastery](any-tutor.md#state).
 
 ## What fills them
 
@@ -46,8 +48,8 @@ Test-phase work counts like any other. Scores, enrolments and late events move n
 
 
 def reference_page() -> str:
-    lines = [_INTRODUCTION]
-    for group, members in groupby(FEATURES, lambda feature: feature.group):
+    lines, groups = [_INTRODUCTION], [feature.group for feature in FEATURES]
+    for group, members in groupby(sorted(FEATURES, key=lambda f: groups.index(f.group)), lambda f: f.group):
         rows = [f"| `{f.name}`{' †' * f.step_only} | {f.unit} | {f.meaning} | {f.lab_name} |" for f in members]
         heading = f"## {group.replace('_', ' ').capitalize()} ({len(rows)})"
         lines += [heading, "", "| Name | Unit | Meaning | The lab's name |", "|---|---|---|---|", *rows, ""]

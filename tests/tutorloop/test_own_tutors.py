@@ -113,7 +113,7 @@ async def test_every_console_page_shows_the_tutors_own_names_as_text(school, tra
     student = school.workspace.sql(
         "SELECT min(student) FROM decisions WHERE model_version = 1 AND study = 'two'"
     ).item()
-    pages = {"?": "another candidate", "students?": student, f"student?student={student}&": "reward 1"}
+    pages = {"?": "another candidate", f"students?find={student}&": student, f"student?student={student}&": "reward 1"}
     pages |= {f"decision?student={student}&id=ask0&": "attribute.difficulty", "versions?": "tutor&#39;s default"}
     pages |= {"critical?": "next_problem", "features?": "context.confusion"}
     async with TestClient(TestServer(application(Settings(TUTORLOOP_HOME=school.home.path)))) as client:
