@@ -122,7 +122,8 @@ class Fold:
         kind = event["type"]
         if kind == "decision_request" or kind == "shown":
             echoes.place(state, event, self._curriculum(key[0]).study)
-            _as_json(event)
+            if "context" in event or "attributes" in event:
+                _as_json(event)
         elif kind == "attempt":
             if (credit := event.get("correct")).__class__ is float:  # the features count it as a wrong answer
                 event["credit"], event["correct"] = credit, False

@@ -21,8 +21,11 @@ class StateReader:
         self.table_columns = [name for name in features if part_of(name) == "features" and name not in _PLACE]
         """Those that only the tutor's context can fill."""
         self._columns = Columns(features, from_table=policy.from_table or bool(self.table_columns))
-        self._ours = [column for column, name in enumerate(features) if name in _PLACE]
-        self._theirs = [_PLACE[features[column]] for column in self._ours]
+        self._ours: slice | list[int] = slice(len(NAMES))
+        self._theirs: slice | list[int] = self._ours
+        if features[: len(NAMES)] != NAMES:
+            self._ours = [column for column, name in enumerate(features) if name in _PLACE]
+            self._theirs = [_PLACE[features[column]] for column in self._ours]
         self._attributes = {point: Columns(policy.attributes_at(point) or ()) for point in policy.points}
         self._rows_read = max(own.k if isinstance(own, PointPolicy) else 1 for own in policy.points.values())
 
@@ -30,7 +33,8 @@ class StateReader:
         """`vectors` is [n, 3, catalogue], and each of `inputs` goes with the last rows of one window."""
         if self._policy.features == NAMES and not self._policy.from_table:
             return vectors
-        windows = np.tile(self._columns.blank, (len(vectors), WINDOW, 1))
+        windows = np.empty((len(vectors), WINDOW, len(self._columns.blank)), np.float32)
+        windows[:] = self._columns.blank
         for back in range(1, self._rows_read + 1):
             windows[:, -back, self._ours] = vectors[:, -back, self._theirs]
             self._columns.fill(windows[:, -back], (own[-back].named() if len(own) >= back else {} for own in inputs))

@@ -10,7 +10,7 @@ from features.catalogue import NAMES
 from features.contract.errors import UserError
 from features.contract.identity import pseudonym
 from features.contract.study import Study
-from features.counting import MASTERY_DIGITS
+from features.counting import rounded
 from features.fold import Fold
 from features.inputs import Inputs
 from features.records import Records
@@ -42,7 +42,7 @@ class Rebuilt:
 
 
 def recorded_inputs(decision: Row) -> Inputs:
-    mastery = None if decision["mastery"] is None else round(decision["mastery"], MASTERY_DIGITS)
+    mastery = None if decision["mastery"] is None else rounded(decision["mastery"])
     return Inputs(decision["context"], decision["scores"], mastery, decision["default_action"])
 
 

@@ -16,8 +16,14 @@ from tutorloop.rows import Row, fetch_rows
 NO_ARM = "(no arm)"
 STAGES = ("excluded", "in_progress", "dropped", "no_pretest", "analysed")
 
+_SAMPLED = "CREATE OR REPLACE TEMP TABLE sampled AS FROM students WHERE study = $study"
+_TAUGHT = """
+CREATE OR REPLACE TEMP TABLE shown AS
+SELECT student, point, action, critical, len(allowed) > 1 AS free, attributes IS NOT NULL AS among_candidates
+FROM transitions WHERE study = $study AND action IS NOT NULL
+"""
 _TRAINING_EVENTS = f"""
-FROM events JOIN students USING (study, student)
+FROM events JOIN sampled USING (study, student)
 WHERE study = $study AND NOT {IS_UNTIMED} AND phase IS DISTINCT FROM 'test'
   AND (measure = 'reward' OR coalesce(time <= posttest_at, true))
 """
@@ -26,25 +32,24 @@ WITH taught AS (
     SELECT student, count_if(action = 'PS')::INT AS "PS", count_if(action = 'WE')::INT AS "WE",
            count_if(action = 'FWE')::INT AS "FWE",
            count_if(action = 'elicit')::INT AS elicit, count_if(action = 'tell')::INT AS tell,
-           avg(critical::INT) FILTER (point = 'problem' AND len(allowed) > 1) AS critical_problem_share,
-           avg(critical::INT) FILTER (point = 'step' AND len(allowed) > 1) AS critical_step_share
-    FROM transitions WHERE study = $study AND action IS NOT NULL AND point IN ('problem', 'step') GROUP BY student
+           avg(critical::INT) FILTER (point = 'problem' AND free) AS critical_problem_share,
+           avg(critical::INT) FILTER (point = 'step' AND free) AS critical_step_share
+    FROM shown WHERE point IN ('problem', 'step') GROUP BY student
 ), worked AS (
     SELECT student, count_if(type = 'hint')::INT AS hints {_TRAINING_EVENTS} GROUP BY student
 )
 SELECT student, arm, class_id, stratum, status, excluded, started IS NOT NULL AS attended, pretest, posttest,
        outcome, measure, taught.* EXCLUDE (student), hints
-FROM students LEFT JOIN taught USING (student) LEFT JOIN worked USING (student)
+FROM sampled LEFT JOIN taught USING (student) LEFT JOIN worked USING (student)
 WHERE study = $study AND consent ORDER BY student
 """
 _OWN_ACTIONS = """
-WITH shown AS (
-    SELECT student, point || ': ' || action AS name FROM transitions
-    WHERE study = $study AND attributes IS NULL AND action IS NOT NULL
-      AND NOT (point IN ('problem', 'step') AND list_contains($built_in, action))
+WITH own AS (
+    SELECT student, point || ': ' || action AS name FROM shown
+    WHERE NOT among_candidates AND NOT (point IN ('problem', 'step') AND list_contains($built_in, action))
 )
-SELECT student, name, count(*) AS n FROM shown
-WHERE name IN (SELECT name FROM shown GROUP BY name ORDER BY count(*) DESC, name LIMIT 20) GROUP BY ALL
+SELECT student, name, count(*) AS n FROM own
+WHERE name IN (SELECT name FROM own GROUP BY name ORDER BY count(*) DESC, name LIMIT 20) GROUP BY ALL
 """
 _GRADES = """
 SELECT student, test, is_pretest, is_posttest, shares, avg(value) AS value, avg(gain) AS gain,
@@ -55,7 +60,7 @@ GROUP BY ALL
 _TIMES = f"SELECT student, source = 'live' AS live, seq, epoch(time) AS time_s, session {_TRAINING_EVENTS} AND NOT late"
 _SERVED = """
 SELECT arm, model, model_version AS version, count(*) AS decisions FROM stored.decisions
-WHERE study = $study AND arm IS NOT NULL AND student IN (SELECT student FROM episodes WHERE study = $study AND consent)
+WHERE study = $study AND arm IS NOT NULL AND student IN (SELECT student FROM sampled WHERE consent)
 GROUP BY ALL ORDER BY ALL
 """
 _ACTIVITY = ("PS", "WE", "FWE", "elicit", "tell", "hints", "minutes", "critical_problem_share", "critical_step_share")
@@ -100,6 +105,8 @@ class Sample:
 
 
 def read_sample(connection: DuckDBPyConnection, study: Study) -> Sample:
+    connection.execute(_SAMPLED, {"study": study.name})
+    connection.execute(_TAUGHT, {"study": study.name})
     students = connection.execute(_STUDENTS, {"study": study.name}).df()
     if students.empty:
         raise UserError(
@@ -130,7 +137,7 @@ def read_sample(connection: DuckDBPyConnection, study: Study) -> Sample:
 
 def _add_actions(connection: DuckDBPyConnection, students: pd.DataFrame, study: Study) -> list[str]:
     """How often each student met the commonest of the tutor's own actions."""
-    counts = connection.execute(_OWN_ACTIONS, {"study": study.name, "built_in": list(LEVEL_OF)}).df()
+    counts = connection.execute(_OWN_ACTIONS, {"built_in": list(LEVEL_OF)}).df()
     for name, rows in counts.set_index("student").groupby("name"):
         students[name] = students["student"].map(rows["n"]).fillna(0).where(students["attended"]).astype(float)
     return sorted(set(counts["name"]))

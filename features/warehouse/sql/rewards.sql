@@ -29,44 +29,54 @@ SELECT study, student, decision AS id, last(value ORDER BY source = 'live', seq)
 ) GROUP BY ALL;
 
 -- What followed each decision. Time and mastery go to the student's latest decision, at any point, so none counts twice.
+-- `follows` numbers the decision before an event, and `answered` counts the graded attempts up to it.
 CREATE VIEW stored.derived AS
 WITH numbered AS (
-    SELECT study, student, id, skills, credit, mastery, row_number() OVER log AS position,
+    SELECT study, student, id, skills, credit, mastery, epoch(time) AS time_s, session,
            type = 'decision_request' OR (type = 'shown' AND decision = id) AS decides,
-           epoch(time) - max(epoch(time)) OVER earlier AS gap_s,
-           session <> last_value(session IGNORE NULLS) OVER earlier AS renamed,
-           last_value(if(decides, id, NULL) IGNORE NULLS) OVER earlier AS follows,
-           first_value(credit IGNORE NULLS) OVER (log ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) AS next_answer
+           row_number() OVER log AS position, count(credit) OVER log AS answered, max(time_s) OVER log AS clock_s,
+           count(*) FILTER (decides) OVER log - decides::INT AS follows
     FROM main.events WHERE NOT late AND NOT $untimed
-    WINDOW log AS (PARTITION BY study, student ORDER BY source = 'live', seq),
-           earlier AS (PARTITION BY study, student ORDER BY source = 'live', seq
-                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    WINDOW log AS (PARTITION BY study, student ORDER BY source = 'live', seq ROWS UNBOUNDED PRECEDING)
+), timed AS (
+    SELECT *, time_s - lag(clock_s) OVER (PARTITION BY study, student ORDER BY position) AS gap_s,
+           session <> lag(session) OVER (PARTITION BY study, student, session IS NULL ORDER BY position) AS renamed
+    FROM numbered
 ), spent AS (
-    SELECT study, student, follows AS id, arg_min(skills[1], position) FILTER (NOT decides) AS first_skill,
+    SELECT study, student, follows, arg_min(skills[1], position) FILTER (NOT decides) AS first_skill,
            sum(if(renamed OR gap_s > $session_gap_s, 0, least(greatest(gap_s, 0), $max_working_gap_s))) / 60 AS minutes
-    FROM numbered GROUP BY ALL
+    FROM timed GROUP BY ALL
 ), tried AS (
     SELECT study, student, skills[1] AS skill, position, follows, mastery,
            row_number() OVER (PARTITION BY study, student, skills[1] ORDER BY position) AS tries
     FROM numbered WHERE mastery IS NOT NULL AND skills[1] IS NOT NULL
 ), reached AS (
     -- Success on other skills can lift the estimate of an untried one, so mastery also takes three first tries.
-    SELECT study, student, id, count(*) AS mastered FROM (
-        SELECT tried.study, student, skill, arg_min_null(follows, position) AS id
+    SELECT study, student, follows, count(*) AS mastered FROM (
+        SELECT tried.study, student, skill, min(follows) AS follows
         FROM tried JOIN stored.rules ON rules.study = if(tried.study IN (SELECT study FROM stored.rules), tried.study, '')
         WHERE mastery >= mastered_at AND tries >= 3 GROUP BY ALL
     ) GROUP BY ALL
 ), made AS (
-    SELECT study, student, id, position, next_answer, coalesce(skill, first_skill) AS skill,
+    SELECT study, student, id, position, answered + 1 AS answered, coalesce(skill, first_skill) AS skill,
            coalesce(mastered, 0) AS mastered, coalesce(minutes, 0) AS minutes
-    FROM numbered JOIN stored.decided USING (study, student, id)
-    LEFT JOIN spent USING (study, student, id) LEFT JOIN reached USING (study, student, id)
+    FROM (SELECT study, student, id, position, answered, follows + 1 AS follows FROM numbered WHERE decides)
+    JOIN stored.decided USING (study, student, id)
+    LEFT JOIN spent USING (study, student, follows) LEFT JOIN reached USING (study, student, follows)
 ), answers AS (
-    SELECT study, student, position, credit, unnest(skills) AS skill FROM numbered WHERE credit IS NOT NULL
+    SELECT study, student, position, answered, credit, skills FROM numbered WHERE credit IS NOT NULL
+), on_skill AS (
+    -- The same numbering within each skill. An ASOF join would say this too, but is planned here as a nested loop.
+    SELECT *, count(credit) OVER (PARTITION BY study, student, skill ORDER BY position ROWS UNBOUNDED PRECEDING)
+              + (id IS NOT NULL)::INT AS number
+    FROM (SELECT study, student, position, credit, unnest(skills) AS skill FROM answers
+          UNION ALL BY NAME SELECT study, student, position, skill, id FROM made)
+), followed AS (
+    SELECT study, student, id, any_value(credit) OVER (PARTITION BY study, student, skill, number) AS next_on_skill
+    FROM on_skill QUALIFY id IS NOT NULL
 )
-SELECT made.study, made.student, id, next_answer, answers.credit AS next_on_skill, mastered, minutes
-FROM made ASOF LEFT JOIN answers ON made.study = answers.study AND made.student = answers.student
-    AND made.skill = answers.skill AND made.position < answers.position;
+SELECT study, student, id, credit AS next_answer, next_on_skill, mastered, minutes
+FROM made LEFT JOIN answers USING (study, student, answered) LEFT JOIN followed USING (study, student, id);
 
 -- Stands in for that where no study needs it.
 CREATE VIEW stored.nothing_derived AS
