@@ -17,25 +17,31 @@ def misnamed_tests(connection: DuckDBPyConnection, study: Study) -> str | None:
     )
 
 
+_GRADING = """
+WITH made AS (
+    SELECT unit, count(*) AS n FROM stored.decisions WHERE study = $1 GROUP BY ALL
+), graded AS (
+    SELECT DISTINCT unit FROM stored.events WHERE study = $1 AND type = 'score' AND unit IS NOT NULL
+)
+SELECT (SELECT count(*) FROM stored.grades WHERE study = $1 AND retakes > 0) AS retaken,
+       has_rewards AND sent_weight = 0 AS unweighted,
+       has_posttest AND NOT by_unit AND EXISTS (FROM made WHERE unit IS NOT NULL) AS only_labels,
+       if(tested_by_unit, (SELECT sum(n) FROM made WHERE unit IS NULL), 0) AS outside,
+       if(tested_by_unit, (SELECT min(unit) FROM graded ANTI JOIN made USING (unit)), NULL) AS unknown_unit
+FROM stored.designs WHERE study = $1
+"""
+_NOTES = (
+    "{:,} tests were retaken after further work. The first sitting counts, and ends the episode. Name each part's"
+    " `unit` to train on them all, or send a correction with `regrade`.",
+    "The reward events count for nothing: give `sent` a weight in reward.weights to use them.",
+    "Decisions name units and post-tests do not, so each student is one episode.",
+    "{:,} decisions are in no unit, so no unit's post-test rewards them. Send `unit` with each unit's first event.",
+    "Scores name the unit {!r}, and no decision is in it. Spell it as the tutor does.",
+)
+"""For each column of `_GRADING`."""
+
+
 def grading_notes(connection: DuckDBPyConnection, study: str) -> list[str]:
     """What was sent and does not count, each with its remedy."""
-    query = """SELECT (SELECT count(*) FROM stored.grades WHERE study = $1 AND retakes > 0),
-                      any_value(has_rewards AND sent_weight = 0), any_value(by_unit),
-                      (SELECT count(unit) FROM stored.decisions WHERE study = $1),
-                      (SELECT count(*) - count(unit) FROM stored.decisions WHERE study = $1),
-                      any_value(tested_by_unit), any_value(has_posttest)
-               FROM stored.designs WHERE study = $1"""
-    [(retaken, unweighted, by_unit, in_units, outside, tested_by_unit, tested)] = connection.execute(
-        query, [study]
-    ).fetchall()
-    notes = {
-        f"{retaken:,} tests were retaken after further work. The first sitting counts, and ends the episode."
-        " Name each part's `unit` to train on them all, or send a correction with `regrade`.": retaken,
-        "The reward events count for nothing: give `sent` a weight under [reward.weights] to use them.": unweighted,
-        "Decisions name units and post-tests do not, so each student is one episode.": in_units
-        and tested
-        and not by_unit,
-        f"{outside:,} decisions are in no unit, so the units' post-tests do not reward them. Send `unit` with"
-        " each unit's first event.": tested_by_unit and outside,
-    }
-    return [note for note, applies in notes.items() if applies]
+    rows = connection.execute(_GRADING, [study]).fetchall()
+    return [note.format(found) for row in rows for note, found in zip(_NOTES, row, strict=True) if found]

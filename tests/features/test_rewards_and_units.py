@@ -1,10 +1,12 @@
 """What the views make of rewards, units and retakes."""
 
+import polars as pl
 import pytest
 
 from features.warehouse import Warehouse
 from features.warehouse.scores import grading_notes
 from tests.features.test_episodes import Course
+from tutorloop import Workspace
 
 MINUTE = 1 / 1440
 
@@ -132,3 +134,29 @@ def test_a_pretest_is_regraded_after_any_work(course):
     course.send("ann", "attempt", 10, correct=True)
     course.send("ann", "score", 11, test="pretest", score=0.2)
     assert course.sql("SELECT pretest FROM episodes") == [(0.2,)]
+
+
+def test_a_gradebook_has_a_row_for_each_unit_and_a_misspelt_unit_is_named(course, tmp_path):
+    for unit in ("u1", "u2"):
+        course.send("ann", "decision_request", unit=unit)
+    course.sql("SELECT 1")
+    (tmp_path / "grades.csv").write_text("student,unit,posttest\nann,u1,0.5\nann,U2,0.7\n")
+    Workspace(tmp_path).import_data(tmp_path / "grades.csv")
+    assert course.sql("SELECT unit, reward FROM transitions ORDER BY ALL") == [("u1", 0.5), ("u2", None)]
+    assert "the unit 'U2'" in notes(course)
+
+
+@pytest.mark.parametrize(("rewards", "outcome"), [([4, None, 2, 6] * 10, 160), ([None, 2, None, 6] * 10, 80)])
+def test_a_tables_empty_reward_is_missing_where_most_rows_have_one(tmp_path, rewards, outcome):
+    (workspace := Workspace(tmp_path)).import_data(
+        pl.DataFrame({"student": "ann", "action": "hint", "reward": rewards})
+    )
+    assert workspace.sql("SELECT outcome FROM episodes").item() == outcome
+    assert workspace.sql("SELECT sum(imputed_reward) FROM transitions").item() == outcome
+
+
+def test_an_imported_log_of_two_tabs_has_two_steps(tmp_path):
+    answers = [(problem, correct) for correct in (False, False, True) for problem in "ab"]
+    events = pl.DataFrame(answers, ["problem", "correct"], orient="row").with_row_index("id")
+    (workspace := Workspace(tmp_path)).import_data(events.with_columns(student=1, time="id", type=pl.lit("attempt")))
+    assert workspace.sql("SELECT first_attempt, incorrects FROM student_steps").rows() == [("incorrect", 2)] * 2

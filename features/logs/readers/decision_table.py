@@ -23,6 +23,8 @@ NEVER_STATE = frozenset({"", "unnamed0", "study", "posttest", "time", "id", "arm
 }
 """A post-test in the state would leak the outcome, and a logged probability or Q-value the action."""
 MAX_ACTIONS = 1000
+DENSE_FROM_ROWS = 20
+"""Rewards before students' last rows. Fewer do not show that each decision has its own."""
 _LINE = "\0line"
 
 
@@ -52,12 +54,19 @@ def read_decisions(table: Table, report: ReadReport) -> tuple[pl.DataFrame, pl.D
     if lab:
         report.note("each row's features follow its action, so a decision's state is the student's row before")
         features = features.shift(1).select(pl.when(~decisions["student"].is_first_distinct()).then(pl.all()))
-    return decisions.drop("row", _LINE).with_columns(reward=_known_rewards()), features
+    return decisions.drop("row", _LINE).with_columns(reward=_known_rewards(decisions, report)), features
 
 
-def _known_rewards() -> pl.Expr:
-    """An empty reward is 0, unless it is the student's last and none came before: then the outcome is missing."""
-    reward = pl.col("reward")
+def _known_rewards(decisions: pl.DataFrame, report: ReadReport) -> pl.Expr:
+    """Where most decisions have a reward of their own, an empty one is missing.
+
+    Elsewhere it is 0, unless it is the student's last and none came before: then the outcome is missing.
+    """
+    reward, earlier = pl.col("reward"), decisions.filter(~pl.col("student").is_last_distinct())["reward"]
+    if earlier.count() >= max(len(earlier) / 2, DENSE_FROM_ROWS) and (earlier != 0).any():
+        if empty := decisions["reward"].null_count():
+            report.note(f"{empty:,} rewards are empty; each counts as the mean of its student's others, and not as 0")
+        return reward
     missing = reward.last().is_null() & (reward.fill_null(0) == 0).all()
     return pl.when(~missing.over("student")).then(reward.fill_null(0))
 

@@ -19,7 +19,8 @@ WITH designs AS (
 ), served AS (
     SELECT study, student, arg_min(arm, seq) AS arm FROM stored.decisions GROUP BY ALL
 ), tabled AS (
-    SELECT study, student, sum(reward) AS outcome, any_value(pretest) AS pretest
+    SELECT study, student, avg(reward) AS mean_reward, sum(reward) + (count(*) - count(reward)) * mean_reward AS outcome,
+           any_value(pretest) AS pretest
     FROM stored.table_decisions GROUP BY ALL
 ), tested AS (
     SELECT study, student, unit, any_value(shares) AS shares, any_value(first_pre) AS first_pre, any_value(pre) AS pre,
@@ -38,7 +39,8 @@ WITH designs AS (
            coalesce(enrolled.class_id, worked.class_id) AS class_id, coalesce(consent, true) AS consent,
            enrolled.excluded AS stated_exclusion, if(unit IS NULL, worked.started, units.started) AS started,
            coalesce(if(unit IS NULL, NULL, units.last_seen), worked.last_seen, enrolled.last_seen) AS last_seen,
-           finished, tabled.outcome AS table_outcome, tabled.pretest AS table_pretest, first_pre,
+           finished, tabled.outcome AS table_outcome, tabled.pretest AS table_pretest, mean_reward AS table_mean,
+           first_pre,
            coalesce(bool_and(pretested.shares) OVER (PARTITION BY study), true) AS shares
     FROM worked FULL JOIN stored.enrolments AS enrolled USING (study, student) FULL JOIN tabled USING (study, student)
     LEFT JOIN served USING (study, student) LEFT JOIN pretested USING (study, student)
@@ -59,7 +61,7 @@ WITH designs AS (
         AND earned.unit IS NOT DISTINCT FROM ruled.unit
     WHERE coalesce(time <= ends_at, true) GROUP BY ALL
 ), measured AS (
-    SELECT ruled.*, mean_reward,
+    SELECT ruled.*, coalesce(table_mean, mean_reward) AS mean_reward,
            if(test_weight = 0, 0, test_weight * CASE test_measure WHEN 'posttest' THEN post.value WHEN 'gain' THEN post.gain
                                                                   WHEN 'nlg' THEN post.nlg ELSE post.sqrt_nlg END) AS from_test,
            coalesce(table_outcome, from_test + if(rewarded, earned, 0)) AS value,
