@@ -10,10 +10,15 @@ const sigmoid = (x) => 1 / (1 + Math.exp(-x));
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 const normal = (random) => Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
 
-/** A seeded stand-in for Math.random. */
+/** A seeded stand-in for Math.random: the sfc32 generator. */
 export function randomFrom(seed) {
-  let draws = 0;
-  return () => createHash("sha256").update(`${seed}/${draws++}`).digest().readUIntBE(0, 6) / 2 ** 48;
+  const digest = createHash("sha256").update(seed).digest();
+  let [a, b, c, count] = [0, 4, 8, 12].map((at) => digest.readInt32BE(at));
+  return () => {
+    const drawn = (a + b + count++) | 0;
+    [a, b, c] = [b ^ (b >>> 9), (c + (c << 3)) | 0, (((c << 21) | (c >>> 11)) + drawn) | 0];
+    return (drawn >>> 0) / 2 ** 32;
+  };
 }
 
 /** By problem id. Those whose authors wrote more hints for a step are harder, give or take what nothing shows. */

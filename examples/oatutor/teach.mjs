@@ -4,7 +4,7 @@ import { loadOATutor } from "./oatutor.mjs";
 import { plantDifficulty, randomFrom, Student } from "./students.mjs";
 
 const PROBLEMS_EACH = 10;
-const AT_ONCE = 24;
+const AT_ONCE = 64;
 const [code, content, lessonId, size] = process.argv.slice(2);
 const study = process.env.REACT_APP_TUTORLOOP_STUDY;
 
@@ -20,7 +20,6 @@ const oatutor = loadOATutor(code, content, lessonId, {
   crypto: { getRandomValues: (bytes) => bytes.map(() => 256 * seat().random()) },
 });
 const { lesson, client } = oatutor;
-const server = new client.constructor(process.env.REACT_APP_TUTORLOOP_URL, { study });
 const difficulty = plantDifficulty(oatutor.problems, randomFrom(lessonId));
 
 async function openLesson(id) {
@@ -52,9 +51,11 @@ function solve(student, problem, step, { firebase, bktParams }) {
   }
 }
 
+/** Scores come from a server, never from the page. */
 async function grade(id, test, student) {
+  const server = new client.constructor(process.env.REACT_APP_TUTORLOOP_URL, { study });
   server.student(id).score(test, ...student.sitTest());
-  if (!(await server.flush(60_000))) throw new Error("the gateway did not take a score; is `tutorloop up` running?");
+  if (!(await server.close(60_000))) throw new Error("the gateway did not take a score; is `tutorloop up` running?");
 }
 
 async function teach(id) {
