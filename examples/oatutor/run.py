@@ -40,7 +40,7 @@ def main() -> None:
     except NotPromoted:
         print("The verdict is not `better`. Overriding it, to see how the model really teaches.")
         workspace.promote(study=first, override="simulated students")
-    wait_for(lambda: first in workspace.status().to_dict()["kafka"]["serving"])
+    wait_for(lambda: workspace.status().to_dict()["kafka"]["serving"].get(second, {}).get("models"))
     teach(workspace, second, options.students[1], options)
     print(workspace.report(study=second, out=f"{second}-report.html"))
 
