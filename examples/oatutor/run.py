@@ -64,7 +64,7 @@ def teach(workspace: Workspace, study: str, students: int, options: argparse.Nam
         command = ["node", HERE / "teach.mjs", options.code, options.content, options.lesson, str(students)]
         gains = json.loads(subprocess.check_output(command, env=os.environ | env))
 
-    query = "select student, arm from episodes where study = $study and status = 'complete'"
+    query = "select student, arm from episodes where study = $study and posttest is not null"
     wait_for(lambda: len(workspace.sql(query, study=study)) == students)
     taught = workspace.sql(query, study=study).with_columns(gain=pl.col("student").replace_strict(gains))
     ours, theirs = (taught.filter(arm=arm)["gain"].to_numpy() for arm in ("tutorloop", "heuristic"))
