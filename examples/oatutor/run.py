@@ -51,7 +51,6 @@ def write_study(workspace: Workspace, name: str, after: str | None = None) -> No
     if after:
         study["train_on"] = [after]
         study["arms"]["tutorloop"]["share"] = 1
-        study["serving"]["exploration"] = 0.1
     workspace.init(name).write_text(tomlkit.dumps(study))
 
 

@@ -99,10 +99,16 @@ class Arm(Section):
 
 class Serving(Section):
     exploration: Share = 0.1
-    """The share drawn at random around a model, or around the tutor's default until there is one."""
+    """The share of a model's decisions drawn at random, so that the next corpus is usable."""
+    default_exploration: Share | None = None
+    """The same around the tutor's default, until there is a model. Left out, it is `exploration`."""
     challenger_share: Share = 0
     shadow: bool = False
     """Record what the challenger would have done, without showing it."""
+
+    @property
+    def around_default(self) -> float:
+        return self.exploration if self.default_exploration is None else self.default_exploration
 
 
 class Weights(Section):

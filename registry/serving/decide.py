@@ -146,7 +146,7 @@ def _by_rule(
     """
     chosen, exploration, default = allowed, 0.0, request.decision.default_action
     if arm.policy in ("model", "default") and default in allowed:
-        chosen, exploration = (default,), request.study.serving.exploration if arm.policy == "model" else 0
+        chosen, exploration = (default,), request.study.serving.around_default if arm.policy == "model" else 0
     elif arm.policy == "expert":
         wanted = ("PS", "WE") if request.last_shown == "WE" else ("WE", "PS")
         chosen = (next(action for action in (*wanted, default, *allowed) if action and action in allowed),)

@@ -58,8 +58,9 @@ def test_constraints_on_built_in_actions_leave_the_tutors_own():
     assert ask(teacher, point=None, allowed=["WE", "PS", "video"])["allowed"] == ["PS", "video"]
 
 
-def test_until_there_is_a_model_the_default_leads_with_exact_chances():
-    counts = drawn(Teacher(Study(serving={"exploration": 0.2})), 2000, default="tell")
+@pytest.mark.parametrize("setting", ["exploration", "default_exploration"])
+def test_until_there_is_a_model_the_default_leads_with_exact_chances(setting):
+    counts = drawn(Teacher(Study(serving={setting: 0.2})), 2000, default="tell")
     assert set(counts) == {("tell", 0.85), ("hint", 0.05), ("video", 0.05), ("WE", 0.05)}
     assert counts["tell", 0.85] == pytest.approx(1700, abs=50)
 

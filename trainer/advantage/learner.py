@@ -5,6 +5,7 @@ from threadpoolctl import threadpool_limits
 
 from features.contract.errors import UserError
 from features.inputs import part_of
+from registry.layers import Indices
 from registry.policy import CandidatePolicy, Head, PointPolicy, Policy, q_gap
 from trainer.advantage.contrast import ActionResiduals, fit_contrast
 from trainer.advantage.repetition import CAUTION, overuse
@@ -43,7 +44,9 @@ def fit(corpus: Corpus, settings: TrainSettings | None = None, progress: Progres
 def _fit_candidates(corpus: Corpus, point: str, diagnostics: Diagnostics) -> dict[str, CandidatePolicy]:
     decisions, covariates = corpus.points[point], Covariates.of(corpus, point)
     assert decisions.candidates
-    fitted = fit_scorer(decisions, decisions.candidates, covariates, *regression_targets(corpus, decisions, covariates))
+    fitted = fit_scorer(
+        decisions, decisions.candidates, covariates, _named(corpus), *regression_targets(corpus, decisions, covariates)
+    )
     if not fitted:
         return {}
     policy, diagnostics.chosen[f"{point}.target"], diagnostics.metrics[f"{point}.held_out_z"] = fitted
@@ -62,8 +65,9 @@ def _fit_actions(
     residuals = ActionResiduals.of(decisions, covariates.scaled, weight)
     if not residuals.whitened.size or not residuals.information.any():
         return None
-    named = np.flatnonzero([not corpus.from_table and part_of(name) != "features" for name in corpus.features])
-    contrast = fit_contrast(covariates, residuals, targets, named, own_rewards=decisions.reward_missing is not None)
+    contrast = fit_contrast(
+        covariates, residuals, targets, _named(corpus), own_rewards=decisions.reward_missing is not None
+    )
     diagnostics.chosen |= {f"{point}.target": contrast.target, f"{point}.factors": covariates.factors.shape[1]}
     diagnostics.metrics[f"{point}.held_out_z"] = contrast.held_out_z[contrast.target]
 
@@ -82,6 +86,11 @@ def _fit_actions(
     return PointPolicy(actions, covariates.scaler, head), np.nan_to_num(
         (regret * residuals.propensities[:, shown]).sum(1)
     )
+
+
+def _named(corpus: Corpus) -> Indices:
+    """The columns of the context, scores and mastery."""
+    return np.flatnonzero([not corpus.from_table and part_of(name) != "features" for name in corpus.features])
 
 
 def _option_values(corpus: Corpus, point: str, step_improvement: Array) -> Array:

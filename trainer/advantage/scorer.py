@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from registry.layers import Floats, Indices, Scaler
+from registry.layers import Floats, Indices, Mask, Scaler
 from registry.policy import CandidatePolicy, Head, q_gap
 from trainer.advantage.contrast import CHUNK_ROWS, FOLDS, GRAM_ROWS, SWEEPS, choose_target
 from trainer.advantage.local_terms import interactions, knots
 from trainer.advantage.sampler import posterior
-from trainer.advantage.terms import PRIOR_TERMS, Kind, Terms, lines
+from trainer.advantage.terms import Kind, Terms, lines
 from trainer.corpus import Candidates, Decisions
 from trainer.episodes import Array, sample_rows
 from trainer.nuisance.baseline import Covariates
@@ -25,6 +25,11 @@ COMPARED = 12
 """The mean over more candidates than this is taken from the likeliest and a sample of the others."""
 PAIRS, CLOSE_PAIRS = 24, 3
 """The interactions with the highest scores are fitted, and the first few at more ratios."""
+_EXPECTED = {Kind.FACTOR: 1, Kind.FACTOR_HINGE: 2, Kind.INTERACTION: 5}
+EXPECTED_TERMS = np.array([_EXPECTED.get(kind, 0.1) for kind in Kind])
+"""Before any data. Lines are the least likely: one that is noise has the policy choose an extreme every time."""
+UNLIKELY = 0.01
+"""The prior odds that one candidate's name is in an interaction, against those of an attribute."""
 RATIOS, CLOSE_RATIOS = (1,), (0.35, 0.5, 0.7, 0.85, 1, 1.2, 1.4, 2, 2.8)
 
 
@@ -68,7 +73,12 @@ class Comparisons:
 
 
 def fit_scorer(
-    decisions: Decisions, offered: Candidates, covariates: Covariates, targets: dict[str, Array], weight: Array
+    decisions: Decisions,
+    offered: Candidates,
+    covariates: Covariates,
+    named: Indices,
+    targets: dict[str, Array],
+    weight: Array,
 ) -> tuple[CandidatePolicy, str, float] | None:
     """The policy, its target's name and held-out z. None if no choice was drawn, or nothing tells candidates apart."""
     if not offered.attributes:
@@ -80,9 +90,10 @@ def fit_scorer(
     if not len(compared.row) or not scaler.gain.any():
         return None
     weighted = {name: target[compared.row] * compared.root_weight for name, target in targets.items()}
-    columns, pairs = _screened(compared, covariates.scaled[compared.row], list(weighted.values()))
+    likely = np.array([not name.startswith("action=") for name in offered.attributes])
+    columns, pairs = _screened(compared, covariates.scaled[compared.row], list(weighted.values()), named, likely)
     state = covariates.scaled[compared.row][:, columns]
-    terms = _terms(compared, state, pairs)
+    terms = _terms(compared, state, pairs, likely)
 
     residuals = compared.residuals(terms, state)
     norm = np.linalg.norm(residuals, axis=0)
@@ -96,7 +107,7 @@ def fit_scorer(
     }
     name, held_out_z = choose_target(gram, by_fold, terms.kind, own_rewards=decisions.reward_missing is not None)
     coefficients = (
-        posterior(gram, by_fold[name].sum(0), terms.kind, PRIOR_TERMS, SWEEPS)[0] * noise[name] * inverse_norm
+        posterior(gram, by_fold[name].sum(0), terms.kind, EXPECTED_TERMS, SWEEPS)[0] * noise[name] * inverse_norm
     )
 
     network = terms.network(coefficients.T, np.zeros((len(terms.direction), 1), np.float32), np.zeros(1))
@@ -123,9 +134,12 @@ def _compared(chances: Array) -> tuple[Indices, Array]:
     return np.column_stack([likeliest, drawn]), np.hstack([1 - rest, np.tile(rest / count, count)])
 
 
-def _screened(compared: Comparisons, state: Floats, targets: list[Array]) -> tuple[list[int], list[tuple[int, int]]]:
+def _screened(
+    compared: Comparisons, state: Floats, targets: list[Array], named: Indices, likely: Mask
+) -> tuple[list[int], list[tuple[int, int]]]:
     """The products of an attribute and a feature or another attribute that go most with a target, strongest first.
 
+    Strength is log posterior odds, which favour the `named` features and the `likely` attributes.
     Returns the features that they use, and the pairs as columns of those features followed by the attributes.
     """
     attributes, features = compared.attributes, state.shape[1]
@@ -136,18 +150,24 @@ def _screened(compared: Comparisons, state: Floats, targets: list[Array]) -> tup
         flat, error = attributes.reshape(-1, attributes.shape[2]), np.linalg.norm(signal, axis=0)
         products = (flat.T * (compared.sign * target[:, None]).ravel()) @ flat
         strengths.append(np.hstack([with_state, np.triu(products / (np.maximum.outer(error, error) + 1e-9), 1)]))
-    strength = np.abs(strengths).max(0)
-    best = [np.unravel_index(at, strength.shape) for at in np.argsort(-strength, None)[:PAIRS] if strength.flat[at]]
+    odds = np.concatenate(
+        [np.where(np.isin(np.arange(features), named), 1, 1 / features), np.where(likely, 1, UNLIKELY)]
+    )
+    z = np.abs(strengths).max(0)
+    strength = np.where(z > 0, z**2 / 2 + np.log(np.outer(odds[features:], odds)), -np.inf)
+    best = [np.unravel_index(at, strength.shape) for at in np.argsort(-strength, None)[:PAIRS] if z.flat[at]]
     columns = sorted({int(other) for _, other in best if other < features})
     place = {column: at for at, column in enumerate([*columns, *range(features, strength.shape[1])])}
     return columns, [(place[features + int(attribute)], place[int(other)]) for attribute, other in best]
 
 
-def _terms(compared: Comparisons, state: Floats, pairs: list[tuple[int, int]]) -> Terms:
+def _terms(compared: Comparisons, state: Floats, pairs: list[tuple[int, int]], likely: Mask) -> Terms:
     sample = compared.inputs(state, sample_rows(len(state), GRAM_ROWS // compared.sign.shape[1]))
     attributes = range(state.shape[1], sample.shape[1])
+    directions = np.eye(sample.shape[1], dtype=np.float32)[:, attributes]
     return (
-        lines(Kind.FACTOR, np.eye(sample.shape[1], dtype=np.float32)[:, attributes])
+        lines(Kind.FACTOR, directions[:, likely])
+        + lines(Kind.FEATURE, directions[:, ~likely])
         + knots(sample, attributes)
         + interactions(sample, pairs[:CLOSE_PAIRS], CLOSE_RATIOS)
         + interactions(sample, pairs[CLOSE_PAIRS:], RATIOS)

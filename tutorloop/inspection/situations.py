@@ -22,7 +22,7 @@ _NAMED = {
     "attribute": "The candidate's attribute",
     "score": "The student's latest score on this test",
     "default": "The tutor's own choice",
-    "action": "The candidate itself",
+    "action": "Whether a candidate is the one so named",
 }
 
 

@@ -39,7 +39,7 @@ def _serving_lines(serving: Row) -> list[str]:
 
 def _data_lines(study: Row) -> list[str]:
     episodes = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in study["episodes"].items())
-    unfilled = study["unfilled_features"]
+    unfilled = study["unfilled_features"] if ACTIONS.keys() & study["points"].keys() else []
     findings = [
         (not study["decisions"], "No decisions yet. Send a `decision_request`, or `shown` for its own choice."),
         (study["never_echoed"], "{never_echoed:,} decisions were never echoed, so cannot train. Send `shown`, with "

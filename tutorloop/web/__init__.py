@@ -22,7 +22,8 @@ def number(value: float | None, digits: int = 3) -> str:
 
 
 def percent(share: float | None) -> str:
-    return number(None) if share is None else f"{share:.0%}"
+    """A small chance is not shown as none."""
+    return number(None) if share is None else f"{100 * share:.1g}%" if 0 < share < 0.009 else f"{share:.0%}"
 
 
 def moment(time: datetime | None) -> str:
