@@ -22,7 +22,7 @@ from tutorloop.inspection.situations import input_names, situation_of
 from tutorloop.rows import Row
 
 VERSIONS_SHOWN = 20
-FEATURES_SHOWN = 12
+FEATURES_SHOWN, LEAST_IMPORTANCE = 12, 0.001
 IMPORTANCE_STUDENTS, IMPORTANCE_DECISIONS = 40, 100
 DRIFT_STUDENTS, LEAST_DRIFT_STUDENTS = 500, 20
 
@@ -102,7 +102,7 @@ def _importance(connection: DuckDBPyConnection, study: str, model: ServedModel, 
     return [
         {"feature": names[column], "share": total[column] / total.sum()}
         for column in np.argsort(-total)[:FEATURES_SHOWN]
-        if total[column]
+        if total[column] > LEAST_IMPORTANCE * total.sum()
     ]
 
 
@@ -128,7 +128,7 @@ def _drift(
             "shift": shift(corpus[name], now),
         }
         for name, now in spreads(model.policy.features, state).items()
-        if name in corpus
+        if name in corpus and (corpus[name].sd > 0 or now.sd > 0)
     ]
     return sorted(drifts, key=lambda drift: -abs(drift["shift"]))[:FEATURES_SHOWN]
 

@@ -16,6 +16,8 @@ from tutorloop.inspection.situations import input_names, meaning, situation_of
 from tutorloop.rows import Row
 
 FEATURES_SHOWN = 8
+LEAST_EFFECT = 0.001
+"""As a share of the largest."""
 _RECORDED = (
     *("study", "student", "id", "time", "level", "problem", "step", "skill", "allowed", "arm", "action", "shown"),
     *("chosen_by", "overridden", "critical", "model", "model_version", "message"),
@@ -154,5 +156,5 @@ def _drivers(policy: Policy, at: Situation, action: str, mode: Mode | None) -> l
             names[column], meaning(names[column], policy.skill_slots), float(values[column]), float(effects[column])
         )
         for column in np.argsort(-np.abs(effects))[:FEATURES_SHOWN]
-        if effects[column]
+        if abs(effects[column]) > LEAST_EFFECT * np.abs(effects).max()
     ]

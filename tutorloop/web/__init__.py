@@ -31,9 +31,9 @@ def moment(time: datetime | None) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M}" if time else number(None)
 
 
-def colour(action: str) -> str:
-    """A class of style.css. The same name always gets the same one."""
-    return f"a-{action}" if action in LEVEL_OF else f"a-{crc32(action.encode()) % OWN_COLOURS}"
+def colour(action: str, place: int = 0) -> str:
+    """A class of style.css. An action of the tutor's own goes by its place in a row of them, or else by its name."""
+    return f"a-{action}" if action in LEVEL_OF else f"a-{(place or crc32(action.encode())) % OWN_COLOURS}"
 
 
 def leading_actions(q: dict[str, float], probabilities: dict[str, float]) -> list[str]:
