@@ -13,7 +13,9 @@ from xxhash import xxh3_64_intdigest
 
 from features.contract.errors import UserError, describe
 from features.contract.events import (
+    ACTIONS,
     DEFAULT_STUDY,
+    LEVEL_OF,
     MAX_ALLOWED,
     STUDY_NAME,
     Count,
@@ -191,6 +193,10 @@ class Study(Section):
         for key, actions in wanted.items():
             if unknown := set(actions) - set(self.constraints.actions):
                 raise ValueError(f"{key}: {min(unknown)} is not in constraints.actions; add it there or remove it here")
+        for level, actions in ACTIONS.items():
+            listed = self.points[level].actions if level in self.points else None
+            if other := set(listed or ()) & (LEVEL_OF.keys() - set(actions)):
+                raise ValueError(f"points.{level}.actions: {min(other)} is not a {level} action")
         if len(self.arms) > 1 and self.report.control not in (None, *self.arms):
             raise ValueError(f"report.control: {self.report.control} is not an arm; use one of {', '.join(self.arms)}")
         return self

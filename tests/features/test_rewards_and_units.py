@@ -160,3 +160,9 @@ def test_an_imported_log_of_two_tabs_has_two_steps(tmp_path):
     events = pl.DataFrame(answers, ["problem", "correct"], orient="row").with_row_index("id")
     (workspace := Workspace(tmp_path)).import_data(events.with_columns(student=1, time="id", type=pl.lit("attempt")))
     assert workspace.sql("SELECT first_attempt, incorrects FROM student_steps").rows() == [("incorrect", 2)] * 2
+
+
+def test_an_attempt_table_keeps_partial_credit(tmp_path):
+    (workspace := Workspace(tmp_path)).import_data(pl.DataFrame({"student": "ann", "correct": [0.25, 1]}))
+    query = "SELECT outcome, credit FROM transactions ORDER BY position"
+    assert workspace.sql(query).rows() == [("incorrect", 0.25), ("correct", 1)]

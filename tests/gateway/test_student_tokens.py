@@ -14,6 +14,7 @@ from streams.gateway.settings import GatewaySettings
 from streams.gateway.wire import Refusal
 from tests.gateway.calls import OTHER_SECRET, RESEARCHER_SECRET, SECRET, call, event, request, stored
 from tests.gateway.test_platforms import XAPI, log_action, statement
+from tutorloop.client import Client
 
 PAGE = {"Origin": "https://tutor.example"}
 TEXT = {"Content-Type": "text/plain"}
@@ -185,3 +186,12 @@ def test_a_page_neither_scores_nor_enrols_nor_forgets(school, guarded):
         rows = stored(school, 3, "select type from events where student = ? order by type", student)
         assert rows == [("attempt",), ("decision_request",), ("score",)]
         assert len(stored(school, 5, "select id from rejects where student = ?", student)) == 5
+
+
+def test_the_python_client_mints_one(guarded):
+    with Client(guarded.url, token=SECRET) as client:
+        token = client.student_token("ann")
+    assert call(guarded, "/v1/events", event("ann"), token=token).json["accepted"] == 1
+    assert call(guarded, "/v1/events", event("bob"), token=token).status == 403
+    with Client(guarded.url, token=token) as page, pytest.raises(OSError, match="403"):
+        page.student_token("bob")

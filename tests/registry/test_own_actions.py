@@ -50,6 +50,8 @@ def test_a_study_restricts_a_point_and_attaches_payloads_and_messages():
     assert ask(Teacher(Study(points={"move": move}, arms=arms)))["message"] is None
     with pytest.raises(ValidationError, match="vidoe has a payload"):
         Study(points={"move": move | {"payloads": {"vidoe": 1}}})
+    with pytest.raises(ValidationError, match="tell is not a problem action"):
+        Study(points={"problem": {"actions": ["tell"]}})
 
 
 def test_constraints_on_built_in_actions_leave_the_tutors_own():

@@ -41,7 +41,7 @@ def read_assistments(table: Table, report: ReadReport) -> Iterator[Transaction]:
             "step": _code(row, "problem_id") or str(order),
             "skills": [fit(skill)] if skill else None,
         }
-        answer = [(str(order), CORRECT if credit == 1 else INCORRECT)]
+        answer = [(str(order), _graded(credit))]
         hints = [(f"{order}-hint-{index + 1}", HINT) for index in range(row.count("hint_count") or 0)]
         started, wait_s = row.time("start_time"), _duration_s((row.number("ms_first_response") or 0) / 1000)
         for name, outcome in hints + answer if row.number("first_action") == 1 else answer + hints:
@@ -83,7 +83,8 @@ def read_attempts(table: Table, report: ReadReport) -> Iterator[Transaction]:
             raise Skip("no time" if outcome else "no graded outcome")
         student, problem, step, order = row.text("student"), row.text("problem"), row.text("step"), row.number("order")
         if not (name := row.text("id")):
-            content = digest(student, time.timestamp(), order, problem, step, outcome)
+            graded = INCORRECT if isinstance(outcome.get("correct"), float) else outcome  # as in stored ids
+            content = digest(student, time.timestamp(), order, problem, step, graded)
             alike[content] += 1
             name = f"{content}-{alike[content]}"
         event = make_event(
@@ -113,4 +114,8 @@ def _answer(row: Row) -> dict[str, object] | None:
         return row.choice("correct", ANSWERS)
     if not 0 <= credit <= 1:
         raise row.wrong("correct", "expected 1 for a right answer, 0 for a wrong one, or partial credit between")
-    return CORRECT if credit == 1 else INCORRECT
+    return _graded(credit)
+
+
+def _graded(credit: float) -> dict[str, object]:
+    return INCORRECT | {"correct": credit} if 0 < credit < 1 else CORRECT if credit == 1 else INCORRECT
