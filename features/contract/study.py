@@ -193,9 +193,9 @@ class Study(Section):
         for key, actions in wanted.items():
             if unknown := set(actions) - set(self.constraints.actions):
                 raise ValueError(f"{key}: {min(unknown)} is not in constraints.actions; add it there or remove it here")
-        for level, actions in ACTIONS.items():
+        for level in ACTIONS:
             listed = self.points[level].actions if level in self.points else None
-            if other := set(listed or ()) & (LEVEL_OF.keys() - set(actions)):
+            if other := set(listed or ()) & (LEVEL_OF.keys() - set(ACTIONS[level])):
                 raise ValueError(f"points.{level}.actions: {min(other)} is not a {level} action")
         if len(self.arms) > 1 and self.report.control not in (None, *self.arms):
             raise ValueError(f"report.control: {self.report.control} is not an arm; use one of {', '.join(self.arms)}")
