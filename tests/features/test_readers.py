@@ -73,7 +73,7 @@ def test_any_table_reads_through_a_mapping(lab):
     columns = {"student": "pupil", "time": "When", "problem": "Item", "correct": "OK?"}
     _, first, second = lab.read(content, columns=columns, timezone="Europe/Berlin")
     assert (first["student"], first["time"]) == ("7", datetime(2024, 3, 14, 9, tzinfo=UTC))
-    assert (first["correct"], second["correct"]) == (True, False)
+    assert (first["correct"], second["correct"]) == (True, 0.5)
 
 
 @pytest.mark.parametrize(
