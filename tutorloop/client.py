@@ -37,6 +37,7 @@ MAX_EVENT_BYTES = 262_144
 MAX_QUEUED = 100_000
 _BATCH, _BATCH_BYTES = 50, 2 << 20
 """In one post: within the workers' memory of ids, and the gateway's limit on a body."""
+_FORMS = ("WE", "PS", "FWE")
 _PLACE = ("point", "level", "problem", "step", "phase", "unit")
 """What an echo repeats of its request."""
 _THREADS = 16
@@ -129,7 +130,9 @@ class _Reporter:
     def _ask(self, allowed: list[str], fallback: str | None, fields: dict[str, Any]) -> tuple[Decision, Future]:
         """The fallback decision, and the reply that may replace it."""
         if isinstance(allowed, str) or not (allowed := [str(action) for action in allowed]):
-            raise ValueError(f"allowed is {allowed!r}; give a list of the actions that the tutor can show")
+            raise ValueError(f"allowed is {allowed!r}; give a list of actions that the tutor can show")
+        if not fields.get("point") and all(name.upper() in _FORMS and name not in _FORMS for name in allowed):
+            raise ValueError(f"allowed is {allowed}; give a list of actions in capitals, or a point of your own")
         if fields.get("default") is not None:
             fallback = fallback or str(fields["default"])
         fallback = fallback or next(action for action in ("PS", "elicit", *allowed) if action in allowed)

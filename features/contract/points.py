@@ -5,6 +5,7 @@ from collections.abc import Collection
 from features.contract.events import ACTIONS, LEVEL_OF, EventDict, InvalidEvent
 
 _BUILT_IN = frozenset(LEVEL_OF)
+_BUILT_IN_FOLDED = frozenset(map(str.casefold, LEVEL_OF))
 
 
 def has_own_actions(point: str, allowed: Collection[str] | None) -> bool:
@@ -20,6 +21,8 @@ def level_of(event: EventDict) -> str:
     if point and level and point != level:
         raise InvalidEvent(f"level: the point {point} is always at the {point} level; give the point another name")
     level, built_in = level or point, _BUILT_IN.issuperset(allowed)
+    if not built_in and all(action.casefold() in _BUILT_IN_FOLDED for action in allowed):
+        raise InvalidEvent(f"allowed: write {', '.join(LEVEL_OF)} in that case, or name a point of your own")
     if not level:
         action = event.get("action") or next(iter(allowed), "")
         level = (built_in and LEVEL_OF.get(action)) or ("step" if event.get("step") else "problem")

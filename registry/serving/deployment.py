@@ -49,6 +49,8 @@ def wanted_models(study: Study) -> set[str]:
 
 def mismatch(policy: Policy, study: Study) -> str | None:
     """Why this policy cannot read this study's states, if it cannot."""
+    if not policy.from_table and (foreign := reader_of(policy).table_columns):
+        return f"it reads {len(foreign)} features that workers do not compute, such as {foreign[0]!r}; train it again"
     if policy.skill_slots != study.slots and not set(NAMES).isdisjoint(policy.features):
         return f"it was trained with skill slots {list(policy.skill_slots)}, and the study has {list(study.slots)}"
     return None

@@ -20,7 +20,7 @@ class StateReader:
         self._policy, features = policy, policy.features
         self.table_columns = [name for name in features if part_of(name) == "features" and name not in _PLACE]
         """Those that only the tutor's context can fill."""
-        self._columns = Columns(features, from_table=policy.from_table or bool(self.table_columns))
+        self._columns = Columns(features, from_table=policy.from_table)
         self._ours: slice | list[int] = slice(len(NAMES))
         self._theirs: slice | list[int] = self._ours
         if features[: len(NAMES)] != NAMES:

@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from benchmarks.simulated import recording_teacher, store_ledger
+from features.records import Change
 from features.warehouse import Warehouse
 from features.warehouse.home import Home
 from tutorloop.settings import Settings
@@ -135,3 +136,12 @@ def test_only_a_followed_draw_has_a_propensity(course):
     ]
     assert course.sql("SELECT action, shown FROM decisions WHERE student = 'overrode'") == [("WE", "PS")]
     assert course.sql("SELECT action FROM transitions WHERE student = 'overrode'") == [("PS",)]
+
+
+def test_status_counts_decisions_that_a_champion_could_not_make(course):
+    course.decide("ann")
+    promoted = round((time.time() - 60) * 1e6)
+    course.teacher.ledger.changes.append(Change("default", promoted, 0, 0, 1, "champion", "default", 1, "{}"))
+    course.sql("SELECT 1")
+    status = find_status(Settings(TUTORLOOP_HOME=course.home.path))
+    assert "1 decisions in the last day were made without the champion" in status_text(status)

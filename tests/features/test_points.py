@@ -52,6 +52,7 @@ def test_an_own_point_opens_a_problem_only_if_told():
     ("fields", "message"),
     [
         ({"point": "move"}, "allowed: list the actions"),
+        ({"allowed": ["we", "PS"]}, "allowed: write WE"),
         ({"allowed": MOVES, "default": "video"}, "default: 'video' is not in allowed"),
         ({"default": "video"}, "default: 'video' is not an action of this point"),
         ({"allowed": ["a"], "attributes": {"b": {}}}, "attributes: 'b' is not in allowed"),

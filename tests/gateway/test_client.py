@@ -138,7 +138,7 @@ def test_a_rejected_event_is_logged_and_holds_up_nothing(guarded, caplog):
         student.hint(words=-1)
         student.hint(skill="sums")
         student.hint(skill="sums")
-        assert student.decide(["XX", "PS"]).is_fallback
+        assert student.decide(["tell", "PS"]).is_fallback
         assert student.decide(["WE"]).reply["study"] == "algebra"
         for unsendable in (float("nan"), "\ud83d", "x" * 270_000):
             with pytest.raises(ValueError):

@@ -138,7 +138,9 @@ def test_a_shadow_is_logged_and_not_shown():
     assert (decision.shadow_version, decision.shadow_action) == (2, "PS")
 
 
-def test_a_model_with_other_slots_is_refused():
+def test_a_model_with_other_features_or_slots_is_refused():
+    with pytest.raises(UserError, match="such as 'f000'"):
+        Teacher(Study(), {"champion": constant_policy(("f000",), {"problem": {"WE": 1, "PS": 0}})})
     with pytest.raises(UserError, match="skill slots"):
         Teacher(Study(skill_slots=["add"]), {"champion": LIKES_WE})
 

@@ -55,7 +55,7 @@ async def test_a_retried_batch_counts_once_and_gets_the_same_reply(served):
 
 async def test_an_invalid_request_is_answered_with_the_reason(served):
     async with served.link() as link:
-        (reply,) = await link.ask([event("decision_request", study="bad", allowed=["lecture"])])
+        (reply,) = await link.ask([event("decision_request", study="bad", allowed=[""])])
     assert reply["error"].startswith("allowed.0: ")
 
 

@@ -39,6 +39,10 @@ GROUP BY study"""
 _REWARDS = """
 SELECT study, count(sent) FILTER (seq IS NOT NULL) AS rewards, count(*) FILTER (seq IS NULL) AS stray_rewards
 FROM stored.sent LEFT JOIN stored.decisions USING (study, student, id) GROUP BY study"""
+_UNSERVED = """
+SELECT count(*) FROM stored.decisions JOIN promotions USING (study)
+WHERE study = ? AND list_contains(?, arm) AND alias = 'champion' AND until IS NULL AND decisions.model IS NULL
+  AND received > greatest(since + INTERVAL 5 SECOND, now() - INTERVAL 1 DAY)"""
 _POINTS = """
 SELECT study, map(list(point ORDER BY point), list(n ORDER BY point)) AS points
 FROM (SELECT study, point, count(*) AS n FROM decisions GROUP BY ALL) GROUP BY study"""
@@ -95,6 +99,8 @@ def _studies(connection: duckdb.DuckDBPyConnection, home: Home) -> dict[str, Row
     }
     for name, study in studies.items():
         study["misnamed_tests"] = misnamed_tests(connection, home.study(name))
+        arms = [arm for arm, own in home.study(name).arms.items() if own.needs_model and own.model == "champion"]
+        [(study["without_columns"],)] = connection.execute(_UNSERVED, [name, arms]).fetchall()
         study["grading_notes"] = grading_notes(connection, name)
     unfilled = [
         {"study": row["study"], "unfilled_features": [name for name in NAMES if not row[name]]}

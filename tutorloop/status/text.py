@@ -47,6 +47,8 @@ def _data_lines(study: Row) -> list[str]:
         (study["overridden"], "{overridden:,} decisions were overridden, or echoed without `decision`, and are weaker "
                               "evidence."),
         (study["stray_echoes"], "{stray_echoes:,} echoes name no request of their student. Check their `decision`."),
+        (study["without_columns"], "{without_columns:,} decisions in the last day were made without the champion. Send "
+                                   "its table's columns as `context`."),
         (study["stray_rewards"], "{stray_rewards:,} rewards name no request of their student. Check their `decision`."),
         (study["no_outcome"], "{no_outcome:,} students have no outcome. Send `score` or `reward` events, or import a "
                               "gradebook."),
