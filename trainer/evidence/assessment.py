@@ -11,7 +11,7 @@ from registry.layers import Mask
 from trainer.corpus import Corpus
 from trainer.episodes import Array
 from trainer.evidence import estimators
-from trainer.evidence.gain import REFIT_VARIANCE, Difference
+from trainer.evidence.gain import Difference
 from trainer.evidence.holdout import Holdout
 from trainer.evidence.log import Log, Target
 from trainer.evidence.record import Attrition, Estimate, Evidence
@@ -150,7 +150,7 @@ def _classical(difference: Difference, target: Target) -> dict[str, Estimate]:
     if log.effective_students >= INTERVAL_FROM and log.weight[log.last].mean() > 0.8:
         draws = np.random.default_rng(0).multinomial(students, np.full(students, 1 / students), RESAMPLES)
         counts = np.vstack([counts, draws[:, student]])
-    widening = np.sqrt(1 + REFIT_VARIANCE * difference.by_refit[difference.finished].mean())
+    widening = np.sqrt(1 + difference.refit_variance(difference.finished))
 
     def estimate(estimator: Callable[[estimators.Trajectories, Array], Array], *, weighted: bool = True) -> Estimate:
         values = estimator(log, counts)

@@ -20,6 +20,8 @@ from trainer.evidence.record import Estimate
 REFIT_VARIANCE = 2 / np.pi
 """What cross-fitting adds: folds evaluate each other's models, so their errors correlate. For a greedy choice on a
 linear fit to pure noise, Stein's lemma puts the folds' covariance at this share of their variance."""
+REFIT_VARIANCE_BOUND = 1.0
+"""The most that the covariance can be. A choice among candidates rests on a few screened terms, and comes near it."""
 LOSS_MEAN, LOSS_SD = 0.15, 0.25
 """The prior for the share of a first-order gain that is lost, unless the model itself foresees a greater loss.
 For decisions' own rewards its mean is 0: they have no ceiling in common, and an effect on later ones is tested."""
@@ -143,9 +145,14 @@ class Difference:
     def mean(self, signal: Array, students: Mask, order: int = 1) -> tuple[float, float]:
         """The policies' difference in `signal` [decision] per episode, and its standard error, clustered by student."""
         terms = self._per_episode(self._weights[order - 1] * signal)
-        deviations, shared = self._deviations(terms, students), REFIT_VARIANCE * self.by_refit[students].mean()
+        deviations, shared = self._deviations(terms, students), self.refit_variance(students)
         variance = np.square(deviations).sum() * len(deviations) / max(len(deviations) - 1, 1) * (1 + shared)
         return float(terms[students].mean()), float(np.sqrt(variance) / students.sum())
+
+    def refit_variance(self, students: Mask) -> float:
+        """What cross-fitting adds to the variance of a mean over these, as a share of it."""
+        screened = any(decisions.candidates for decisions in self.log.corpus.points.values())
+        return (REFIT_VARIANCE_BOUND if screened else REFIT_VARIANCE) * float(self.by_refit[students].mean())
 
     def _deviations(self, terms: Array, episodes: Mask) -> Array:
         """[student] the sum of their episodes' deviations from the mean."""
