@@ -7,6 +7,8 @@ from tutorloop.stack.processes import free_port
 
 # The processes share the cores already, and idle BLAS threads would spin against the others.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A test's broker is too short-lived to earn back the JVM's optimising compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -31,6 +31,7 @@ from tutorloop.stack.supervisor import local_stack
 
 _STUDY = study_settings() | {
     "arms": {"random": {"policy": "random", "share": 2}, "learned": {"explanations": "simple", "share": 1}},
+    "state": ["features"],  # as in the papers
     "report": {"control": "random"},
     "schedule": {"retrain": False},
 }
