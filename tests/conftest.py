@@ -10,6 +10,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A test's broker is too short-lived to earn back the JVM's optimising compiler.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
+SLOW_MODULES = ("test_catalogue_changes", "test_docs", "test_evidence_commands", "test_inspection", "test_own_tutors")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -17,6 +19,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if shares_broker := "broker" in item.fixturenames:
             item.add_marker("kafka")
+        if item.get_closest_marker("kafka") or item.path.stem in SLOW_MODULES:
+            item.add_marker("slow")
         item.add_marker(pytest.mark.xdist_group("broker" if shares_broker else item.path.stem))
     items.sort(key=lambda item: (not item.get_closest_marker("kafka"), "broker" not in item.fixturenames))
 
